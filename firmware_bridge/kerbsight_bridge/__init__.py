@@ -1,0 +1,1 @@
+"""From a Scene to the bytes that a controller reads."""

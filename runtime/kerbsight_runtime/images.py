@@ -1,0 +1,54 @@
+"""Image files in and out. In memory an image is uint8, HxW (grey) or HxWx3 (BGR)."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.files import PathLike, read_bytes, write_bytes
+
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})
+MAX_IMAGE_BYTES = 256 * 2**20
+
+
+def decode_image(path: PathLike, flags: int) -> np.ndarray:
+    data = np.frombuffer(read_bytes(path, MAX_IMAGE_BYTES), np.uint8)
+    try:
+        image = cv2.imdecode(data, flags)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise InputError(f"{path}: not a readable image (empty, damaged or of an unknown format)")
+    return image
+
+
+def read_image(path: PathLike) -> np.ndarray:
+    """Grey stays grey and anything else becomes BGR: 8 bits, no alpha, turned as its EXIF says."""
+    return decode_image(path, cv2.IMREAD_ANYCOLOR)
+
+
+def write_image(path: PathLike, image: np.ndarray) -> None:
+    suffix = Path(path).suffix
+    if not cv2.haveImageWriter(f"image{suffix}"):
+        raise InputError(f"{path}: cannot write a picture with the ending {suffix!r}; use .png or .jpg")
+    write_bytes(path, cv2.imencode(suffix, image)[1].tobytes())
+
+
+def list_images(folder: PathLike) -> list[Path]:
+    """The image files in a folder, by name. Hidden and other files are passed over."""
+    try:
+        files = sorted(Path(folder).iterdir())
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from error
+    return [f for f in files if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith(".")]
+
+
+def to_grey(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+
+
+def to_bgr(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image

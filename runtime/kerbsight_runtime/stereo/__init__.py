@@ -1,0 +1,1 @@
+"""Stereo matching by recursive edge-aware smoothing of a cost volume."""

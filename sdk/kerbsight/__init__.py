@@ -1,0 +1,27 @@
+"""Kerbsight's public API. Each name loads on first use, so that importing the package costs nothing."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+_NAMES = {
+    "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],
+    "kerbsight_runtime.results": ["Detections", "Disparity", "Segmentation"],
+    "kerbsight_runtime.rig": ["StereoRig"],
+    "kerbsight_runtime.scene.types": ["Kerbs", "Objects", "Scene", "SectorState", "Sectors"],
+    "kerbsight_runtime.stereo.matcher": ["StereoMatcher"],
+    "kerbsight_runtime.vehicle": ["Mount", "Vehicle", "VehicleState"],
+}
+_HOME = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'kerbsight' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOME[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

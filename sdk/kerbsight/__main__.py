@@ -1,0 +1,3 @@
+from kerbsight.cli import main
+
+main()
