@@ -6,7 +6,10 @@ import importlib
 from typing import Any
 
 _NAMES = {
+    "kerbsight_export.exporter": ["export"],
     "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],
+    "kerbsight_runtime.models.decoders.registry": ["DecodeContext", "decoder"],
+    "kerbsight_runtime.models.model": ["Model"],
     "kerbsight_runtime.results": ["Detections", "Disparity", "Segmentation"],
     "kerbsight_runtime.rig": ["StereoRig"],
     "kerbsight_runtime.scene.types": ["Kerbs", "Objects", "Scene", "SectorState", "Sectors"],

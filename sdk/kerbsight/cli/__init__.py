@@ -9,7 +9,7 @@ import typer
 
 from kerbsight_runtime.errors import KerbsightError
 
-COMMANDS: list[str] = []
+COMMANDS: list[str] = ["export"]
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Running an exported model: its preset, its metadata, the back ends and the decoders."""

@@ -1,0 +1,136 @@
+"""Decoders turn a model's output tensors into a result in the image's pixels."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Any, Literal, TypeVar, get_args, get_type_hints
+
+import cv2
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.models.preprocess import Placement
+from kerbsight_runtime.models.preset import Preset, first_problem
+from kerbsight_runtime.results import Detections
+
+Task = Literal["detection", "segmentation", "stereo", "embedding", "raw"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MAX_NMS_CANDIDATES = 3000
+ENTRY_POINTS = "kerbsight.decoders"
+_DECODERS: dict[str, tuple[Task, Callable[..., Any]]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class DecodeContext:
+    """What a decoder knows besides the tensors."""
+
+    preset: Preset
+    placement: Placement
+    images: Sequence[np.ndarray]
+
+    def names(self, count: int) -> tuple[str, ...]:
+        """The names of a model that has `count` classes. Without a list they are the ids."""
+        known = self.preset.classes
+        if known and len(known) != count:
+            raise InputError(
+                f"the output has {count} classes, but there are {len(known)} class names; "
+                "check the preset, or name the classes with --classes"
+            )
+        return known or tuple(map(str, range(count)))
+
+    def detections(self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> Detections:
+        """Threshold, suppress, sort and name boxes that are given as corners in the network's pixels."""
+        preset, placement = self.preset, self.placement
+        order = np.flatnonzero(scores >= preset.min_score)
+        order = order[np.argsort(-scores[order], kind="stable")]
+        if len(order) and scores[order[0]] > 1.01:
+            raise InputError(f"a score of {scores[order[0]]:.3g} is not a probability")
+        if preset.nms_iou is not None and len(order) > 1:
+            order = order[:MAX_NMS_CANDIDATES]
+            order = order[_suppress(xyxy[order], class_ids[order], preset.nms_iou)]
+        order = order[: preset.max_detections]
+        boxes = (xyxy[order] - placement.offset * 2) / (placement.scale * 2)
+        boxes = np.minimum(np.maximum(boxes, 0), placement.image * 2).astype(np.float32)
+        inside = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        order = order[inside]
+        ids = class_ids[order].astype(np.int64)
+        if len(ids) and (ids.min() < 0 or (preset.classes and ids.max() >= len(preset.classes))):
+            raise InputError(f"class ids run from {ids.min()} to {ids.max()}, beyond the class names")
+        names = tuple(preset.classes[i] if preset.classes else str(i) for i in ids.tolist())
+        return Detections(boxes[inside], scores[order].astype(np.float32), ids, names)
+
+
+def _suppress(xyxy: np.ndarray, class_ids: np.ndarray, iou: float) -> np.ndarray:
+    """Greedy suppression within each class, of boxes that are sorted best first."""
+    boxes = xyxy.astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    ranks = np.arange(len(boxes), 0, -1, dtype=np.float32)
+    kept = []
+    for class_id in set(class_ids.tolist()):
+        members = np.flatnonzero(class_ids == class_id)
+        if len(members) > 1:
+            members = members[np.ravel(cv2.dnn.NMSBoxes(boxes[members], ranks[members], 0, iou))]  # type: ignore[arg-type]
+        kept.append(members)
+    return np.sort(np.concatenate(kept))
+
+
+def decoder(name: str, task: Task) -> Callable[[Function], Function]:
+    """Register `function(outputs, context, *, option=default, ...)` for presets to name."""
+    if task not in get_args(Task):
+        raise InputError(f"decoder {name!r}: the task must be one of {', '.join(get_args(Task))}")
+
+    def register(function: Function) -> Function:
+        if name in _DECODERS and _DECODERS[name][1].__module__ != function.__module__:
+            raise InputError(f"decoder {name!r} is already registered by {_DECODERS[name][1].__module__}")
+        _DECODERS[name] = (task, function)
+        return function
+
+    return register
+
+
+def bind_decoder(preset: Preset) -> tuple[Task, Callable[[list[np.ndarray], DecodeContext], Any]]:
+    """The preset's decoder with its options checked. A file can only name a decoder that is installed."""
+    if preset.decoder not in _DECODERS:
+        for entry in entry_points(group=ENTRY_POINTS, name=preset.decoder):
+            entry.load()
+    if preset.decoder not in _DECODERS:
+        raise InputError(
+            f"no decoder {preset.decoder!r} is registered; there are {', '.join(sorted(_DECODERS))}"
+        )
+    task, function = _DECODERS[preset.decoder]
+    known, hints = list(inspect.signature(function).parameters)[2:], get_type_hints(function)
+    options = {}
+    for key, value in preset.options.items():
+        if key not in known:
+            raise InputError(
+                f"decoder {preset.decoder} has no option {key!r}; it has {', '.join(known) or 'none'}"
+            )
+        try:
+            options[key] = TypeAdapter(hints.get(key, Any)).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"options.{key}: {first_problem(error)}") from error
+    return task, functools.partial(function, **options)
+
+
+def expect(outputs: Sequence[np.ndarray], *shapes: tuple[int | str, ...]) -> None:
+    """Check the outputs' shapes. A word stands for any length, the same wherever it appears."""
+    lengths: dict[int | str, int] = {}
+    fits = len(outputs) == len(shapes) and all(
+        output.ndim == len(shape)
+        and all(
+            got == (want if isinstance(want, int) else lengths.setdefault(want, got))
+            for got, want in zip(output.shape, shape, strict=True)
+        )
+        for output, shape in zip(outputs, shapes, strict=True)
+    )
+    if not fits:
+        wanted = " and ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)
+        raise InputError(
+            f"it reads {wanted}, but the model gives {' and '.join(str(list(o.shape)) for o in outputs)}"
+        )

@@ -1,0 +1,44 @@
+"""From a map that covers the network's input back to the image's pixels."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from kerbsight_runtime.models.preprocess import Placement
+
+
+def to_image(plane: np.ndarray, placement: Placement, align_corners: bool = False) -> np.ndarray:
+    """Crop the padding and resize a float32 map bilinearly. The map may be coarser than the input."""
+    size = plane.shape[1], plane.shape[0]
+    if size == placement.network:
+        plane = _crop(plane, placement)
+    elif align_corners or placement.resized != placement.network:
+        return _warp(plane, placement, align_corners)
+    return plane if plane.shape[::-1] == placement.image else cv2.resize(plane, placement.image)
+
+
+def ids_to_image(ids: np.ndarray, placement: Placement) -> np.ndarray:
+    """The same for class ids, which must never be averaged."""
+    if placement.resized != placement.network:
+        ids = _crop(cv2.resize(ids, placement.network, interpolation=cv2.INTER_NEAREST_EXACT), placement)
+    return cv2.resize(ids, placement.image, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _crop(plane: np.ndarray, placement: Placement) -> np.ndarray:
+    (x, y), (width, height) = placement.offset, placement.resized
+    return plane[y : y + height, x : x + width]
+
+
+def _warp(plane: np.ndarray, placement: Placement, align_corners: bool) -> np.ndarray:
+    matrix = np.zeros((2, 3))
+    for axis, length in enumerate(plane.shape[::-1]):
+        step, network = placement.resized[axis] / placement.image[axis], placement.network[axis]
+        first = placement.offset[axis] + (step - 1) / 2  # the first pixel's centre in the network's input
+        if align_corners:
+            ratio = (length - 1) / max(network - 1, 1)
+            matrix[axis, [axis, 2]] = step * ratio, first * ratio
+        else:
+            matrix[axis, [axis, 2]] = step * length / network, (first + 0.5) * length / network - 0.5
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(plane, matrix, placement.image, flags=flags, borderMode=cv2.BORDER_REPLICATE)

@@ -1,0 +1,86 @@
+"""What an exported file carries beside its graph. It is JSON, so reading it runs nothing."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+from pydantic import ValidationError
+
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.files import PathLike, read_bytes
+from kerbsight_runtime.models.preset import Preset, Record, first_problem
+
+KEY = "kerbsight"
+VERSION = 1
+MAX_MODEL_BYTES = 2**31 - 1  # protobuf's own limit
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class Probe(Record):
+    """One input and FP32's answer to it. `probes` makes and checks them."""
+
+    images: tuple[str, ...]  # PNG in base64
+    answer: str  # NumPy's .npz in base64
+    tolerance: float
+
+
+class Metadata(Record):
+    version: int = VERSION
+    preset: Preset
+    precision: Precision = "fp32"
+    report: dict[str, Any] = {}
+    probes: tuple[Probe, ...] = ()
+
+
+def read_graph(path: PathLike) -> onnx.ModelProto:
+    """Parse an ONNX file, and nothing that it points to."""
+    try:
+        graph = onnx.load_model_from_string(read_bytes(path, MAX_MODEL_BYTES))
+    except DecodeError as error:
+        raise InputError(f"{path}: not an ONNX model, or a damaged one") from error
+    if not graph.graph.output:
+        raise InputError(f"{path}: not an ONNX model, or an empty one")
+    return graph
+
+
+def read_exported(path: PathLike) -> tuple[onnx.ModelProto, Metadata]:
+    graph = read_graph(path)
+    text = next((entry.value for entry in graph.metadata_props if entry.key == KEY), None)
+    if text is None:
+        raise InputError(
+            f"{path}: has no preset in it; first run kerbsight export {path} --preset NAME --out FILE"
+        )
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors_in(graph)):
+        raise InputError(f"{path}: its weights lie in other files; export it again")
+    try:
+        fields = json.loads(text)
+        if (version := fields["version"]) != VERSION:
+            raise InputError(
+                f"{path}: its metadata has version {version}, and this Kerbsight reads {VERSION}"
+            )
+        return graph, Metadata.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{path}: damaged metadata: {first_problem(error)}") from error
+    except (json.JSONDecodeError, RecursionError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged metadata; export it again") from error
+
+
+def store_metadata(graph: onnx.ModelProto, metadata: Metadata) -> None:
+    kept = {entry.key: entry.value for entry in graph.metadata_props}
+    onnx.helper.set_model_props(graph, {**kept, KEY: metadata.model_dump_json()})
+
+
+def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every stored tensor, however deep in attributes, branches and functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                for child in [value] if isinstance(value, Message) else value:
+                    yield from tensors_in(child)

@@ -1,0 +1,119 @@
+"""A model that takes images and gives results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+import kerbsight_runtime.models.decoders  # noqa: F401  (registers the built-in decoders)
+from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.models.decoders.registry import DecodeContext, bind_decoder
+from kerbsight_runtime.models.metadata import Metadata, read_exported
+from kerbsight_runtime.models.preprocess import Placement, Preprocessor, as_uint8
+from kerbsight_runtime.models.preset import Preset
+from kerbsight_runtime.models.runners import Runner, Tensors, open_runner
+
+
+class Model:
+    """A runner and a preset. It holds no state between calls, so any thread may call it."""
+
+    def __init__(self, runner: Runner, metadata: Metadata, name: str = "model") -> None:
+        self.runner, self.metadata, self.name = runner, metadata, name
+        self.preset = preset = metadata.preset
+        with self._blaming_preset():
+            self.task, self._decode = bind_decoder(preset)
+            self.output_names = select_outputs(preset, [spec.name for spec in runner.outputs])
+            self.preprocessor = Preprocessor(preset, runner.inputs) if preset.inputs else None
+            if self.task != "raw" and self.image_count != (2 if self.task == "stereo" else 1):
+                raise InputError(f"inputs {', '.join(preset.inputs)} do not suit a {self.task} decoder")
+
+    @classmethod
+    def load(cls, path: PathLike, backend: str = "auto", threads: int | None = None) -> Model:
+        """Load a file that `export` wrote."""
+        graph, metadata = read_exported(path)
+        return cls(open_runner(graph, str(path), backend, threads), metadata, str(path))
+
+    @property
+    def backend(self) -> str:
+        return self.runner.backend
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.preset.classes
+
+    @property
+    def image_count(self) -> int:
+        """How many images a call takes: none for a raw model that is fed tensors through `run`."""
+        return self.preprocessor.image_count if self.preprocessor else 0
+
+    def but(self, **changes: Any) -> Model:
+        """The same network with other preset values, such as `model.but(min_score=0.5)`."""
+        metadata = self.metadata.model_copy(update={"preset": self.preset.but(**changes)})
+        return Model(self.runner, metadata, self.name)
+
+    def __call__(self, *images: np.ndarray) -> Any:
+        """Detections, Segmentation or an embedding for an image; Disparity for a rectified pair."""
+        images = self._checked(images)
+        assert self.preprocessor
+        feeds, placement = self.preprocessor(images)
+        return self.decode(self.runner.run(feeds), placement, images)
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> Tensors:
+        """The bare network: tensors in and out, by name."""
+        return self.runner.run(feeds)
+
+    def prepare(self, *images: np.ndarray) -> tuple[Tensors, Placement]:
+        """The tensors that a call with these images would feed."""
+        images = self._checked(images)
+        assert self.preprocessor
+        return self.preprocessor(images)
+
+    def decode(self, outputs: Tensors, placement: Placement, images: Sequence[np.ndarray]) -> Any:
+        chosen = [outputs[name] for name in self.output_names]
+        if self.task != "raw":
+            chosen = [x.astype(np.float32, copy=False) if x.dtype.kind == "f" else x for x in chosen]
+            # NaN fails every threshold, so it would read as an empty street.
+            if not all(np.isfinite(x).all() for x in chosen):
+                raise NotFiniteError(f"{self.name}: the model's output holds NaN or infinity")
+        with self._blaming_preset():
+            return self._decode(chosen, DecodeContext(self.preset, placement, images))
+
+    def _checked(self, images: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        if not images or len(images) != self.image_count:
+            takes = ["tensors, through model.run(feeds)", "one image", "a left and a right image"]
+            raise InputError(f"{self.name}: this {self.task} model takes {takes[self.image_count]}")
+        checked = tuple(as_uint8(image) for image in images)
+        if checked[0].shape[:2] != checked[-1].shape[:2]:
+            sizes = " and ".join(f"{image.shape[1]}x{image.shape[0]}" for image in checked)
+            raise InputError(f"the left and right images differ in size: {sizes}")
+        return checked
+
+    @contextmanager
+    def _blaming_preset(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.name}: preset {self.preset.name} does not fit: {error}") from error
+
+
+class NotFiniteError(KerbsightError):
+    """A network gave NaN or infinity."""
+
+
+def select_outputs(preset: Preset, names: Sequence[str]) -> list[str]:
+    """The names of the outputs that the decoder reads. A preset that lists none reads them all."""
+    chosen = []
+    for wanted in preset.outputs or names:
+        if isinstance(wanted, str) and wanted in names:
+            chosen.append(wanted)
+        elif wanted == "middle":
+            chosen.append(names[len(names) // 2])
+        elif isinstance(wanted, int) and -len(names) <= wanted < len(names):
+            chosen.append(names[wanted])
+        else:
+            raise InputError(f"it reads output {wanted!r}, but the model gives {', '.join(names)}")
+    return chosen

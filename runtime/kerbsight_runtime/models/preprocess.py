@@ -1,0 +1,181 @@
+"""Images to a model's input tensors, as its preset describes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.images import to_bgr, to_grey
+from kerbsight_runtime.models.preset import ImageFormat, Preset, Role
+from kerbsight_runtime.models.runners import Tensors, TensorSpec
+
+Size = tuple[int, int]  # width, height
+
+# Which of the call's images go into an input, channel after channel.
+VIEWS: dict[Role, tuple[int, ...]] = {
+    "image": (0,),
+    "left": (0,),
+    "right": (1,),
+    "pair": (0, 1),
+    "half_left": (0,),
+    "half_right": (1,),
+}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an image lies in the network's input."""
+
+    image: Size
+    network: Size
+    resized: Size
+    offset: tuple[int, int]  # the padding on the left and on top
+    scale: tuple[float, float]  # network pixels for each image pixel, in x and y
+
+
+def place(image: Size, network: Size, form: ImageFormat) -> Placement:
+    (width, height), (full_width, full_height) = image, network
+    if form.resize == "stretch":
+        return Placement(image, network, network, (0, 0), (full_width / width, full_height / height))
+    ratio = min(full_width / width, full_height / height)
+    if form.resize == "pad":
+        ratio = min(ratio, 1.0)
+    whole = round if form.rounding == "nearest" else int
+    resized = max(whole(width * ratio), 1), max(whole(height * ratio), 1)
+    spare_x, spare_y = full_width - resized[0], full_height - resized[1]
+    offsets = {"centre": (spare_x // 2, spare_y // 2), "top-left": (0, 0), "bottom-left": (0, spare_y)}
+    return Placement(image, network, resized, offsets[form.align], (ratio, ratio))
+
+
+def assign_roles(preset: Preset, names: Sequence[str]) -> dict[str, Role]:
+    """Inputs that the preset names take their role; the others take the remaining roles in order."""
+    named = {name: preset.named_inputs[name] for name in names if name in preset.named_inputs}
+    others = [name for name in names if name not in named]
+    roles = [role for role in preset.inputs if role not in named.values()]
+    if len(others) != len(roles):
+        raise InputError(f"it feeds {', '.join(preset.inputs)}, but the model takes {', '.join(names)}")
+    assigned = {**named, **dict(zip(others, roles, strict=True))}
+    return {name: assigned[name] for name in names}
+
+
+def input_shape(role: Role, network: Size, form: ImageFormat) -> tuple[int, ...]:
+    width, height = network
+    if role == "size":
+        return (1, 2)
+    if role == "mask":
+        return (1, height, width)
+    if role.startswith("half"):
+        width, height = width // 2, height // 2
+    channels = form.channels * len(VIEWS[role])
+    return (1, channels, height, width) if form.layout == "nchw" else (1, height, width, channels)
+
+
+def main_input(roles: dict[str, Role]) -> str:
+    """The input whose size is the network's."""
+    for name, role in roles.items():
+        if role in ("image", "left", "pair"):
+            return name
+    raise InputError("one input must be image, left or pair")
+
+
+def size_of(shape: Sequence[int], form: ImageFormat) -> Size:
+    if len(shape) != 4:
+        raise InputError(f"it feeds an image with 4 axes, but the input's shape is {list(shape)}")
+    return (shape[3], shape[2]) if form.layout == "nchw" else (shape[2], shape[1])
+
+
+class Preprocessor:
+    def __init__(self, preset: Preset, inputs: Sequence[TensorSpec]) -> None:
+        self.form = form = preset.image
+        self.inputs = {spec.name: spec for spec in inputs}
+        self.roles = assign_roles(preset, list(self.inputs))
+        self.size = size_of(self.inputs[main_input(self.roles)].shape, form)
+        self.image_count = 1 + max(view for role in self.roles.values() for view in VIEWS.get(role, ()))
+        # Channel c of an input is plane `planes[c]` of the BGR or grey image, times gain[c], plus bias[c].
+        self.planes = {"rgb": (2, 1, 0), "bgr": (0, 1, 2), "grey": (0,)}[form.colour]
+        self.gain = (1 / (form.divide * np.array(form.std))).astype(np.float32)
+        self.bias = (-np.array(form.mean) / form.std).astype(np.float32)
+        for name, role in self.roles.items():
+            self._check(self.inputs[name], role)
+
+    def _check(self, spec: TensorSpec, role: Role) -> None:
+        expected = input_shape(role, self.size, self.form)
+        if spec.shape != expected or min(spec.shape) < 1:
+            channels = (
+                f"{self.form.channels * len(VIEWS[role])} channels" if role in VIEWS else list(expected)
+            )
+            raise InputError(
+                f"it feeds {role} as {channels} with image.layout {self.form.layout}, "
+                f"but input {spec.name!r} has shape {list(spec.shape)}"
+            )
+        if role in VIEWS and spec.dtype.kind != "f" and ((self.gain != 1).any() or self.bias.any()):
+            raise InputError(
+                f"it feeds fractions, but input {spec.name!r} is {spec.dtype}; set image.divide to 1"
+            )
+
+    def __call__(self, images: Sequence[np.ndarray]) -> tuple[Tensors, Placement]:
+        """`images` are as `as_uint8` returns them, and of one size."""
+        placement = place((images[0].shape[1], images[0].shape[0]), self.size, self.form)
+        fitted = [self._fit(image, placement) for image in images]
+        feeds = {}
+        for name, role in self.roles.items():
+            spec = self.inputs[name]
+            if role == "size":
+                feeds[name] = np.array([self.size], spec.dtype)
+            elif role == "mask":
+                (x, y), (width, height) = placement.offset, placement.resized
+                feeds[name] = np.zeros(spec.shape, spec.dtype)
+                feeds[name][0, y : y + height, x : x + width] = 1
+            else:
+                feeds[name] = self._tensor([fitted[view] for view in VIEWS[role]], spec)
+        return feeds, placement
+
+    def _fit(self, image: np.ndarray, placement: Placement) -> np.ndarray:
+        if self.form.colour == "grey":
+            image = to_grey(image)
+        if placement.resized != placement.image:
+            image = cv2.resize(image, placement.resized, interpolation=cv2.INTER_LINEAR)
+        if placement.resized != self.size:
+            left, top = placement.offset
+            right, bottom = (self.size[i] - placement.resized[i] - placement.offset[i] for i in (0, 1))
+            if self.form.fill == "edge":
+                image = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_REPLICATE)
+            else:
+                fill = (self.form.fill,) * 3
+                image = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill)
+        return image if self.form.colour == "grey" else to_bgr(image)
+
+    def _tensor(self, images: list[np.ndarray], spec: TensorSpec) -> np.ndarray:
+        tensor = np.empty(spec.shape, np.float32)
+        targets = iter(tensor[0] if self.form.layout == "nchw" else tensor[0].transpose(2, 0, 1))
+        size = size_of(spec.shape, self.form)
+        for image in images:
+            planes = cv2.split(image if size == self.size else cv2.resize(image, size))
+            for plane, gain, bias in zip(self.planes, self.gain, self.bias, strict=False):
+                target = next(targets)
+                target[...] = planes[plane]
+                if gain != 1:
+                    target *= gain
+                if bias:
+                    target += bias
+        return tensor.astype(spec.dtype, copy=False)
+
+
+def as_uint8(image: np.ndarray) -> np.ndarray:
+    """A caller's grey, BGR or BGRA image of 8 or 16 bits, as 8-bit grey or BGR."""
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"an image must be a NumPy array, not {type(image).__name__}")
+    channels = image.shape[2] if image.ndim == 3 else 1
+    if image.ndim not in (2, 3) or channels not in (1, 3, 4) or not image.size:
+        raise InputError(f"an image must be HxW, HxWx3 or HxWx4, not of shape {image.shape}")
+    if image.dtype == np.uint16:
+        image = (image >> 8).astype(np.uint8)
+    elif image.dtype != np.uint8:
+        raise InputError(f"an image must be uint8 or uint16, not {image.dtype}")
+    if image.ndim == 3 and channels != 3:
+        image = image[..., 0] if channels == 1 else image[..., :3]
+    return np.ascontiguousarray(image)

@@ -1,0 +1,2 @@
+# D-FINE from its authors' exporter.
+base: rtdetr

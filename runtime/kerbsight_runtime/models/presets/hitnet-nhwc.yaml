@@ -1,0 +1,3 @@
+# HITNet's colour models in their original channels-last layout.
+base: hitnet
+image: {layout: nhwc}

@@ -1,0 +1,2 @@
+# torchvision's LR-ASPP.
+base: deeplabv3

@@ -1,0 +1,3 @@
+# mmsegmentation through mmdeploy, with with_argmax=False.
+base: mmseg
+decoder: class-logits

@@ -1,0 +1,4 @@
+# Any other model: tensors in, tensors out.
+decoder: raw
+inputs: []
+outputs: []

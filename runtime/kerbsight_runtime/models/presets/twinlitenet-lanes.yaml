@@ -1,0 +1,4 @@
+# TwinLiteNet's lane lines.
+base: twinlitenet
+outputs: [1]
+classes: [background, lane]

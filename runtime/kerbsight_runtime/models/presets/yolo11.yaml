@@ -1,0 +1,2 @@
+# YOLO11's default export.
+base: yolov8

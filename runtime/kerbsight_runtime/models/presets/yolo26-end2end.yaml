@@ -1,0 +1,2 @@
+# YOLO26 with its end-to-end head.
+base: yolov10

@@ -1,0 +1,2 @@
+# YOLO26 with its one-to-many head, which needs suppression.
+base: yolov8

@@ -1,0 +1,3 @@
+# YOLOX, exported with --decode_in_inference.
+base: yolox
+options: {strides: []}

@@ -1,0 +1,57 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.models.runners import Runner, Tensors, tensor_spec
+
+
+def missing() -> str | None:
+    return None
+
+
+def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
+    return CpuRunner(graph, name, threads)
+
+
+def session_options(threads: int | None) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    options.intra_op_num_threads = threads or allowed
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # A spinning thread would take its core from the obstacle path.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    return options
+
+
+class CpuRunner:
+    """Runs the graph as it is given."""
+
+    backend = "cpu"
+
+    def __init__(self, graph: onnx.ModelProto, name: str, threads: int | None = None) -> None:
+        self._name = name
+        try:
+            self.session = onnxruntime.InferenceSession(
+                graph.SerializeToString(), session_options(threads), providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise InputError(f"{name}: ONNX Runtime cannot load it: {error}") from error
+        fed = {value.name for value in self.session.get_inputs()}
+        self.inputs = tuple(tensor_spec(value) for value in graph.graph.input if value.name in fed)
+        self.outputs = tuple(tensor_spec(value) for value in graph.graph.output)
+        self._output_names = [spec.name for spec in self.outputs]
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> Tensors:
+        try:
+            return dict(zip(self._output_names, self.session.run(None, feeds), strict=True))
+        except Exception as error:
+            raise KerbsightError(f"{self._name}: ONNX Runtime failed: {error}") from error
