@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 _NAMES = {
+    "kerbsight_export.evaluation": ["evaluate"],
     "kerbsight_export.exporter": ["export"],
     "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],
     "kerbsight_runtime.models.decoders.registry": ["DecodeContext", "decoder"],

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_text
+from kerbsight_runtime.yaml_file import read_yaml, validate
 
 PRESETS = Path(__file__).with_name("presets")
 CLASS_LISTS = Path(__file__).with_name("classes")
@@ -63,7 +64,7 @@ class Preset(Record):
         return class_names(value) if isinstance(value, str | list | dict) else value
 
     def but(self, **changes: Any) -> Preset:
-        return _validate({**self.model_dump(), **changes}, f"preset {self.name}")
+        return validate({**self.model_dump(), **changes}, Preset, f"preset {self.name}")
 
 
 def preset_names() -> list[str]:
@@ -78,13 +79,11 @@ def load_preset(source: PathLike | Preset) -> Preset:
         path = PRESETS / f"{str(source).lower()}.yaml"
     elif (path := Path(source)).suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"no preset {str(source)!r}; give a YAML file or one of {', '.join(preset_names())}")
-    return _validate({"name": path.stem, **_fields(path)}, str(path))
+    return validate({"name": path.stem, **_fields(path)}, Preset, str(path))
 
 
 def _fields(path: Path) -> dict[str, Any]:
-    import yaml
-
-    fields = yaml.safe_load(read_text(path))
+    fields = read_yaml(path)
     if not isinstance(fields, dict):
         raise InputError(f"{path}: a preset is a mapping with keys such as base, decoder and image")
     if (name := fields.pop("base", None)) is None:
@@ -98,13 +97,6 @@ def _fields(path: Path) -> dict[str, Any]:
         if isinstance(fields.get(key), dict):
             fields[key] = {**base.get(key, {}), **fields[key]}
     return {**base, **fields}
-
-
-def _validate(fields: dict[str, Any], where: str) -> Preset:
-    try:
-        return Preset.model_validate(fields)
-    except ValidationError as error:
-        raise InputError(f"{where}: {first_problem(error)}") from error
 
 
 def first_problem(error: ValidationError) -> str:

@@ -1,0 +1,89 @@
+"""What every layout is read into. Images and labels stay on disk until they are used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.images import list_images, read_image
+
+IGNORE = -1  # in a true mask, a pixel that is not scored
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """An image's true boxes."""
+
+    xyxy: np.ndarray  # Nx4
+    class_ids: np.ndarray  # N, indices into the data set's class names
+    crowd: np.ndarray  # bool N, True for a region in which detections count neither way
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One image or one stereo pair.
+
+    `truth` takes the image's width and height and gives Boxes, an int32 mask, or a float32 disparity that
+    is NaN where it is unknown or occluded.
+    """
+
+    paths: tuple[Path, ...]
+    truth: Callable[[tuple[int, int]], Any] | None = None
+
+    def read(self) -> tuple[tuple[np.ndarray, ...], Any]:
+        """The images, and the truth or None."""
+        images = self.images()
+        height, width = images[0].shape[:2]
+        truth = self.truth((width, height)) if self.truth else None
+        if isinstance(truth, np.ndarray) and truth.shape != (height, width):
+            raise InputError(f"{self.paths[0]}: is {width}x{height}, but its label is {_size(truth)}")
+        return images, truth
+
+    def images(self) -> tuple[np.ndarray, ...]:
+        images = tuple(read_image(path) for path in self.paths)
+        if _size(images[0]) != _size(images[-1]):
+            raise InputError(
+                f"{self.paths[0]}: is {_size(images[0])}, but {self.paths[-1]} is {_size(images[-1])}"
+            )
+        return images
+
+
+@dataclass(frozen=True)
+class Dataset:
+    layout: str
+    task: str
+    samples: list[Sample]
+    class_names: tuple[str, ...] = ()  # empty if the labels use the model's own ids
+    metric: str | None = None  # if the layout has its own
+
+
+def _size(image: np.ndarray) -> str:
+    return f"{image.shape[1]}x{image.shape[0]}"
+
+
+def child(folder: Path, names: Iterable[str]) -> Path | None:
+    """The first of these names that is in the folder, in any letter case."""
+    present = {path.name.lower(): path for path in folder.iterdir()} if folder.is_dir() else {}
+    return next((present[name.lower()] for name in names if name.lower() in present), None)
+
+
+def choose_split(folder: Path, split: str | None) -> Path:
+    """The subfolder for a split. Without one it is the validation split, or else the folder itself."""
+    chosen = child(folder, [split] if split else ["val", "valid", "validation", "val2017"])
+    if split and not chosen:
+        raise InputError(f"{folder}: has no split {split!r}")
+    return chosen or folder
+
+
+def partners(paths: Iterable[Path], folder: Path, what: str) -> list[Path]:
+    """For each path, the image in the folder that has the same stem."""
+    by_stem = {path.stem: path for path in sorted(list_images(folder), key=lambda p: p.suffix == ".png")}
+    try:
+        return [by_stem[path.stem] for path in paths]
+    except KeyError as error:
+        raise InputError(f"{folder}: has no {what} for {error.args[0]}") from error

@@ -1,0 +1,101 @@
+"""Segmentation layouts: CamVid, Cityscapes, and a folder of images beside a folder of masks."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from kerbsight_export.datasets.classes import find_class_names
+from kerbsight_export.datasets.dataset import IGNORE, Dataset, Sample, child, choose_split, partners
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.images import list_images
+from kerbsight_runtime.models.preset import class_names
+
+# The label id of each of Cityscapes' 19 training classes.
+CITYSCAPES_IDS = [7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33]
+CAMVID_VOID = 11
+
+
+def read_camvid(root: Path, split: str | None = None) -> Dataset | None:
+    """The data set's folder, or one split's."""
+    images = child(root, [split or "val"]) or root.absolute()
+    masks = child(images.parent, [f"{images.name}annot"])
+    if not masks:
+        return None
+    paths = list_images(images)
+    samples = [
+        Sample((path,), partial(_mask, mask, CAMVID_VOID, CAMVID_VOID))
+        for path, mask in zip(paths, partners(paths, masks, "mask"), strict=True)
+    ]
+    return Dataset("CamVid", "segmentation", samples, class_names("camvid"))
+
+
+def read_cityscapes(root: Path, split: str | None = None) -> Dataset | None:
+    images, masks = child(root, ["leftImg8bit"]), child(root, ["gtFine"])
+    if not images or not masks:
+        return None
+    images, masks = choose_split(images, split), choose_split(masks, split)
+    samples = []
+    for path in sorted(images.rglob("[!.]*_leftImg8bit.*")):
+        name = path.stem.removesuffix("_leftImg8bit") + "_gtFine_labelIds.png"
+        samples.append(
+            Sample((path,), partial(_cityscapes_mask, masks / path.parent.relative_to(images) / name))
+        )
+    return Dataset("Cityscapes", "segmentation", samples, class_names("cityscapes"))
+
+
+def read_mask_folders(root: Path, split: str | None = None) -> Dataset | None:
+    """Masks hold class ids, and 255 where a pixel is not scored. With two classes, 255 is the second."""
+    images, masks = child(root, ["images"]), child(root, ["masks", "annotations", "labels"])
+    if not images or not masks or not masks.is_dir():
+        return None
+    images, masks = choose_split(images, split), choose_split(masks, split)
+    if not list_images(masks):
+        return None
+    names, paths = find_class_names(root), list_images(images)
+    files = partners(paths, masks, "mask")
+    if all(np.isin(_stored_ids(file), (0, 255)).all() for file in files):
+        if len(names) != 2:
+            raise InputError(
+                f"{masks}: the masks are black and white; name those two classes in {root / 'classes.txt'}"
+            )
+        truths = [partial(_white_mask, file) for file in files]
+    else:
+        truths = [partial(_mask, file, len(names) or None, 255) for file in files]
+    samples = [Sample((path,), truth) for path, truth in zip(paths, truths, strict=True)]
+    return Dataset("images and masks", "segmentation", samples, names)
+
+
+def _stored_ids(path: Path) -> np.ndarray:
+    """Pillow gives a palette image's indices, where OpenCV would give their colours."""
+    try:
+        with Image.open(path) as file:
+            kind, ids = file.format, np.asarray(ImageOps.exif_transpose(file)).astype(np.int32)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: missing, or not a readable image") from error
+    if kind == "JPEG":
+        raise InputError(f"{path}: JPEG changes a mask's ids; save masks as PNG")
+    if ids.ndim == 3 and ids.shape[2] > 2 and (ids[..., :3] != ids[..., :1]).any():
+        raise InputError(f"{path}: a mask must hold class ids, not colours")
+    return ids if ids.ndim == 2 else ids[..., 0]
+
+
+def _mask(path: Path, classes: int | None, void: int, size: tuple[int, int]) -> np.ndarray:
+    ids = _stored_ids(path)
+    ids[(ids == void) | (ids == 255)] = IGNORE
+    if classes and ids.max() >= classes:
+        raise InputError(f"{path}: holds the id {ids.max()}, but there are {classes} classes")
+    return ids
+
+
+def _white_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
+    return _stored_ids(path) // 255
+
+
+def _cityscapes_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
+    table = np.full(256, IGNORE, np.int32)
+    table[CITYSCAPES_IDS] = range(len(CITYSCAPES_IDS))
+    return table[np.clip(_stored_ids(path), 0, 255)]
