@@ -52,3 +52,17 @@ def to_grey(image: np.ndarray) -> np.ndarray:
 
 def to_bgr(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image
+
+
+def image_size(image: np.ndarray) -> tuple[int, int]:
+    """Width and height."""
+    return image.shape[1], image.shape[0]
+
+
+def read_pair(left_path: PathLike, right_path: PathLike) -> tuple[np.ndarray, np.ndarray]:
+    """Two views of one size. If only one is in colour, both come back grey."""
+    left, right = read_image(left_path), read_image(right_path)
+    if image_size(left) != image_size(right):
+        sizes = ["{}x{}".format(*image_size(image)) for image in (left, right)]
+        raise InputError(f"{right_path}: its size, {sizes[1]}, differs from the {sizes[0]} of {left_path}")
+    return (left, right) if left.ndim == right.ndim else (to_grey(left), to_grey(right))

@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
         self._values = 0
         self._sizes: dict[yaml.Node | None, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         mark, before = self.peek_event().start_mark, self._values
         is_alias = self.check_event(yaml.AliasEvent)
         self._depth += 1

@@ -6,6 +6,13 @@ import importlib
 from typing import Any
 
 _NAMES = {
+    "kerbsight.config": ["Config"],
+    "kerbsight.pictures.birds_eye": ["draw_birds_eye"],
+    "kerbsight.pictures.depth": ["draw_disparity"],
+    "kerbsight.pipeline": ["Pipeline"],
+    "kerbsight_runtime.clock": ["SimulatedClock"],
+    "kerbsight_runtime.protocols": ["Output", "StateProvider"],
+    "kerbsight_runtime.scene.json_form": ["scene_to_json"],
     "kerbsight_export.evaluation": ["evaluate"],
     "kerbsight_export.exporter": ["export"],
     "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],

@@ -100,6 +100,7 @@ class View:
     frame: Frame
     disparity: Disparity | None = None
     mask: Segmentation | None = None
+    mask_captured_ns: int | None = None  # live, the mask may be of an earlier frame
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""MAVLink 2 towards PX4 and ArduPilot."""

@@ -1,0 +1,72 @@
+"""What the loop counts and times. It is cheap enough to stay on, and its memory is bounded."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+TIMINGS_KEPT = 4096  # the newest ones, for each stage
+
+
+@dataclass
+class Tally:
+    """One output's or one model's work."""
+
+    done: int = 0  # scenes sent, or model runs
+    stops: int = 0  # sent to a controller for want of a fresh scene
+    dropped: int = 0  # scenes passed over for a newer one, or too old to send
+    errors: int = 0
+    last_error: str | None = None
+
+    def note_error(self, name: str, error: Exception) -> None:
+        """Count it, and warn unless it repeats the last one."""
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if cause != self.last_error:
+            logging.getLogger("kerbsight").warning("%s: %s", name, cause)
+        self.errors += 1
+        self.last_error = cause
+
+
+@dataclass
+class Counters:
+    scenes: int = 0
+    dropped_frames: int = 0
+    late_scenes: int = 0  # already expired when they were ready
+    faults: Counter[str] = field(default_factory=Counter)  # scenes with each
+    outputs: dict[str, Tally] = field(default_factory=dict)
+    models: dict[str, Tally] = field(default_factory=dict)
+    timings_ns: dict[str, deque[int]] = field(default_factory=dict)
+
+    def record(self, stage: str, duration_ns: int) -> None:
+        self.timings_ns.setdefault(stage, deque(maxlen=TIMINGS_KEPT)).append(duration_ns)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        """Work takes real time even on a simulated clock, so this does not ask the loop's clock."""
+        start_ns = time.perf_counter_ns()
+        yield
+        self.record(stage, time.perf_counter_ns() - start_ns)
+
+    def report(self) -> dict[str, Any]:
+        timings_ms = {stage: np.array(kept.copy()) / 1e6 for stage, kept in self.timings_ns.copy().items()}
+        return {
+            "version": 1,
+            "scenes": self.scenes,
+            "dropped_frames": self.dropped_frames,
+            "late_scenes": self.late_scenes,
+            "faults": dict(self.faults),
+            "outputs": {name: asdict(tally) for name, tally in self.outputs.items()},
+            "models": {name: asdict(tally) for name, tally in self.models.items()},
+            "stages_ms": {
+                stage: {"median": round(float(np.median(ms)), 3), "max": round(float(ms.max()), 3)}
+                for stage, ms in timings_ms.items()
+                if len(ms)
+            },
+        }

@@ -1,0 +1,114 @@
+"""The loop: frames in, one Scene out, for as long as it is iterated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kerbsight_runtime.clock import Clock
+from kerbsight_runtime.frame import Frame
+from kerbsight_runtime.loop.camera import Camera, Sighting
+from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.loop.model_stage import Finding, ModelStage
+from kerbsight_runtime.loop.objects import join_objects
+from kerbsight_runtime.loop.outlet import Outlet
+from kerbsight_runtime.protocols import EndOfSource, StateProvider
+from kerbsight_runtime.results import Segmentation
+from kerbsight_runtime.scene.fusion import Fusion
+from kerbsight_runtime.scene.types import Objects, Scene, View
+from kerbsight_runtime.vehicle import VehicleState
+
+MAX_STATE_AGE_NS = 200_000_000
+
+
+@dataclass
+class Loop:
+    cameras: Sequence[Camera]
+    fusion: Fusion
+    clock: Clock
+    counters: Counters
+    motion: StateProvider | None = None
+    detector: ModelStage[Objects] | None = None
+    segmenter: ModelStage[Segmentation] | None = None
+    outlets: list[Outlet] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Scene]:
+        while True:
+            try:
+                frames = self._read()
+            except EndOfSource:
+                return
+            captured_ns, expires_ns = self._lifespan(frames)
+
+            sightings = [
+                camera.look(frame, self._state_at(frame.captured_ns if frame else captured_ns), self.counters)
+                for camera, frame in zip(self.cameras, frames, strict=True)
+            ]
+            with self.counters.timing("fusion"):
+                surveys = [sighting.survey for sighting in sightings]
+                sectors, kerbs = self.fusion(surveys, captured_ns, self._state_at(captured_ns))
+
+            found, detector_faults = self.detector(sightings, captured_ns) if self.detector else ([], ())
+            masks, segmenter_faults = self.segmenter(sightings, captured_ns) if self.segmenter else ([], ())
+
+            scene = Scene(
+                captured_ns,
+                expires_ns,
+                sectors,
+                faults=_camera_faults(sightings) + detector_faults + segmenter_faults,
+                objects=join_objects([finding.result for finding in found]),
+                kerbs=kerbs,
+                views=tuple(_views(sightings, masks)),
+            )
+            for outlet in self.outlets:
+                outlet.offer(scene)
+            self._count(scene)
+            yield scene
+
+    def _read(self) -> list[Frame | None]:
+        """The slowest camera first, so that the others' frames do not age while it is awaited."""
+        frames = {}
+        for camera in sorted(self.cameras, key=lambda each: -each.source.period_ns):
+            others_work = any(not other.stalled for other in self.cameras if other is not camera)
+            frames[camera] = camera.read(self.clock, self.counters, others_work)
+        return [frames[camera] for camera in self.cameras]
+
+    def _lifespan(self, frames: Sequence[Frame | None]) -> tuple[int, int]:
+        """A scene is as old as its oldest frame, and expires with the first of them."""
+        spans = [
+            (frame.captured_ns, frame.captured_ns + camera.lifetime_ns)
+            for camera, frame in zip(self.cameras, frames, strict=True)
+            if frame
+        ]
+        if not spans:
+            now_ns = self.clock.now_ns()
+            return now_ns, now_ns + self.cameras[0].lifetime_ns
+        return min(start for start, _ in spans), min(end for _, end in spans)
+
+    def _state_at(self, time_ns: int) -> VehicleState | None:
+        state = self.motion.state_at(time_ns) if self.motion else None
+        return state if state and abs(state.measured_ns - time_ns) <= MAX_STATE_AGE_NS else None
+
+    def _count(self, scene: Scene) -> None:
+        now_ns = self.clock.now_ns()
+        self.counters.scenes += 1
+        self.counters.late_scenes += now_ns >= scene.expires_ns
+        self.counters.faults.update(scene.faults)
+        if now_ns > scene.captured_ns:  # a simulated clock stands still, and measures no latency
+            self.counters.record("capture_to_scene", now_ns - scene.captured_ns)
+
+
+def _camera_faults(sightings: Sequence[Sighting]) -> tuple[str, ...]:
+    """Each name once and, where there are several cameras, again with the camera that has it."""
+    names = [name for sighting in sightings for name in sighting.survey.faults]
+    if len(sightings) > 1:
+        names += [f"camera{each.camera.index}:{name}" for each in sightings for name in each.survey.faults]
+    return tuple(dict.fromkeys(names))
+
+
+def _views(sightings: Sequence[Sighting], masks: Sequence[Finding[Segmentation]]) -> Iterator[View]:
+    by_camera = {mask.camera: (mask.result, mask.captured_ns) for mask in masks}
+    for sighting in sightings:
+        if sighting.frame:
+            mask, mask_captured_ns = by_camera.get(sighting.camera.index, (None, None))
+            yield View(sighting.camera.index, sighting.frame, sighting.disparity, mask, mask_captured_ns)

@@ -1,0 +1,54 @@
+"""The three ways into and out of the loop. One object may be several of them, as an autopilot's link is."""
+
+from __future__ import annotations
+
+from typing import Protocol, runtime_checkable
+
+from kerbsight_runtime.clock import Clock
+from kerbsight_runtime.frame import Frame
+from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.vehicle import Mount, VehicleState
+
+
+class EndOfSource(Exception):
+    """A recording has no more frames. A live source never ends: it stalls."""
+
+
+class Source(Protocol):
+    name: str
+    live: bool  # False for a file or a simulation, which shows what is not in front of the vehicle
+    period_ns: int
+    rig: StereoRig
+    mount: Mount | None
+
+    def open(self, clock: Clock) -> None:
+        """Start. Capture times are on this clock."""
+
+    def read(self, deadline_ns: int) -> Frame | None:
+        """The newest frame that has not been read yet, or None if none came by the deadline."""
+
+    def close(self) -> None: ...
+
+
+class Output(Protocol):
+    """Where scenes go. `send` runs on the output's own thread, so it may block or raise."""
+
+    name: str
+    # A controller gets only fresh scenes, and scenes with every sector unknown whenever there is none,
+    # which it must put as its receiver's stop. Any other output is a log, and gets each scene once.
+    controller: bool
+    local: bool  # what it sends stays on this machine
+
+    def open(self, clock: Clock) -> None:
+        """Acquire what `send` needs, without blocking."""
+
+    def send(self, scene: Scene) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class StateProvider(Protocol):
+    def state_at(self, time_ns: int) -> VehicleState | None:
+        """The measurement nearest to that time, without blocking."""

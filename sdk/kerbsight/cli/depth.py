@@ -1,0 +1,54 @@
+"""`kerbsight depth`"""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
+from kerbsight_runtime.errors import InputError
+
+
+def command(
+    left: Annotated[Path, typer.Argument(help="The rectified left image.")],
+    right: Annotated[Path, typer.Argument(help="The rectified right image.")],
+    out: Annotated[Path, typer.Option(help="The folder to write into.")],
+    calib: Annotated[Path | None, typer.Option(help="The calibration; depth and the cloud need it.")] = None,
+    max_disparity: Annotated[int, typer.Option(help="How far to search, in pixels.")] = 128,
+    threads: Annotated[int, typer.Option(min=1, max=64)] = 1,
+    json: JsonFlag = False,
+) -> None:
+    """Match one stereo pair, and write its disparity, depth, point cloud and a picture."""
+    from kerbsight.depth_files import write_depth_files
+    from kerbsight_runtime.calibration import load_rig
+    from kerbsight_runtime.health import ViewHealth
+    from kerbsight_runtime.images import image_size, read_pair
+    from kerbsight_runtime.stereo.matcher import StereoMatcher
+
+    views = read_pair(left, right)
+    size = image_size(views[0])
+    rig = load_rig(calib, size, left.absolute().parent) if calib else None
+    matcher = StereoMatcher(max_disparity, threads)
+    start = time.perf_counter()
+    try:
+        disparity = matcher(*views)
+    except InputError as error:
+        raise InputError(f"{left}: {error}") from error
+    match_ms = (time.perf_counter() - start) * 1000
+    files = write_depth_files(out, views[0], disparity, rig)
+
+    faults = ViewHealth(sees_ground=False)(*views)
+    if faults:
+        stderr.print(f"kerbsight: {left} and {right} look {faults[0]}, so do not trust this result")
+    if rig is None:
+        stderr.print("kerbsight: without --calib there is no depth in millimetres and no point cloud")
+    valid = float(disparity.valid.mean())
+    if json:
+        facts = {"size": size, "valid_share": valid, "match_ms": match_ms, "faults": faults}
+        print_json({"version": 1, **facts, "files": [str(file) for file in files]})
+    else:
+        stdout.print(f"{size[0]}x{size[1]} in {match_ms:.1f} ms, {valid:.0%} of pixels measured")
+        stdout.print(*files, sep="\n")

@@ -1,0 +1,156 @@
+"""robot.yaml: the vehicle, its cameras, its models and its outputs. Angles are in degrees here alone."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, Field, model_validator
+
+from kerbsight_runtime.addresses import scheme_of
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.images import image_size, read_image, to_grey
+from kerbsight_runtime.sources import is_path
+from kerbsight_runtime.vehicle import Mount, Vehicle
+from kerbsight_runtime.yaml_file import read_model
+
+MAX_CAMERAS = 16
+MAX_OUTPUTS = 32
+
+# The bounds are far above real use, and catch centimetres or millimetres given as metres.
+Size = Annotated[float, Field(gt=0, le=20)]
+Offset = Annotated[float, Field(ge=-20, le=20)]
+Pixel = Annotated[float, Field(ge=-32_000, le=32_000)]
+Threads = Annotated[int, Field(ge=1, le=64)]
+Polygon = Annotated[list[tuple[Pixel, Pixel]], Field(min_length=3)]
+
+
+class Section(BaseModel, extra="forbid", allow_inf_nan=False):
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, values: Any) -> Any:
+        """A key whose entries are all commented out reads as null."""
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class VehicleConfig(Section):
+    kind: Literal["ground", "drone"] = Vehicle.kind
+    width_m: Size = Vehicle.width_m
+    length_m: Size = Vehicle.length_m
+    height_m: Size = Vehicle.height_m
+    max_step_m: float = Field(default=Vehicle.max_step_m, ge=0, le=1)
+    max_slope_deg: float = Field(default=math.degrees(Vehicle.max_slope_rad), gt=0, le=45)
+
+    def build(self) -> Vehicle:
+        slope_rad = math.radians(self.max_slope_deg)
+        return Vehicle(self.kind, self.width_m, self.length_m, self.height_m, self.max_step_m, slope_rad)
+
+
+class MountConfig(Section):
+    position_m: tuple[Offset, Offset, Offset]
+    pitch_down_deg: float = Field(default=0, ge=-90, le=90)
+    roll_deg: float = Field(default=0, ge=-180, le=180)
+    yaw_deg: float = Field(default=0, ge=-360, le=360)
+
+    def build(self) -> Mount:
+        return Mount(self.position_m, *map(math.radians, (self.pitch_down_deg, self.roll_deg, self.yaw_deg)))
+
+
+class MaskConfig(Section):
+    """The vehicle's own body in the left view: inside the polygons, and where the image is white."""
+
+    polygons_px: list[Polygon] = []
+    image: Path | None = None
+
+    def build(self, size: tuple[int, int]) -> np.ndarray:
+        mask = np.zeros(size[::-1], np.uint8)
+        for polygon in self.polygons_px:
+            cv2.fillPoly(mask, [np.rint(polygon).astype(np.int32)], (255,))
+        if self.image:
+            painted = to_grey(read_image(self.image))
+            if image_size(painted) != size:
+                sizes = "{}x{}, but the camera's images are {}x{}".format(*image_size(painted), *size)
+                raise InputError(f"{self.image}: the mask is {sizes}")
+            mask |= painted
+        body = mask > 127
+        if body.all() or not body.any():
+            share = "all" if body.any() else "none"
+            raise InputError(
+                f"{self.image or 'mask.polygons_px'}: the mask covers {share} of the "
+                "view; mark the vehicle's body alone, in white or in pixels"
+            )
+        return body
+
+
+class CameraConfig(Section):
+    source: str = Field(min_length=1)
+    calibration: Path | None = None
+    mount: MountConfig | None = None
+    mask: MaskConfig | None = None
+
+
+class StereoConfig(Section):
+    max_disparity: int = Field(default=128, ge=16, le=512)
+    threads: Threads = 1
+
+
+class ModelConfig(Section):
+    model: Path
+    rate_hz: float | None = Field(default=None, ge=0.01, le=1000)
+    backend: str = "auto"
+    threads: Threads | None = None
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    vehicle: VehicleConfig = Field(default_factory=VehicleConfig)
+    cameras: list[CameraConfig] = Field(min_length=1, max_length=MAX_CAMERAS)
+    stereo: StereoConfig = Field(default_factory=StereoConfig)
+    max_range_m: float | None = Field(default=None, ge=0.5, le=200)
+    expiry_ms: float | None = Field(default=None, ge=10, le=10_000)
+    detector: ModelConfig | None = None
+    segmenter: ModelConfig | None = None
+    outputs: list[str] = Field(default=[], max_length=MAX_OUTPUTS)
+    paced: bool = False
+    allow_replay: bool = False
+
+    @model_validator(mode="after")
+    def _mounts_make_sense(self) -> Config:
+        for index, camera in enumerate(self.cameras):
+            if camera.mount is None and len(self.cameras) > 1:
+                raise ValueError(f"cameras[{index}].mount: missing; with several cameras, each needs one")
+            if camera.mount and self.vehicle.kind == "ground" and camera.mount.position_m[2] <= 0:
+                raise ValueError(
+                    f"cameras[{index}].mount.position_m: z is the height above the ground, so above 0"
+                )
+        return self
+
+    @classmethod
+    def load(cls, path: PathLike) -> Config:
+        """Paths in the file are relative to the file."""
+        config, folder = read_model(path, cls), Path(path).absolute().parent
+
+        def anchor(relative: PathLike) -> Path:
+            return folder / Path(relative).expanduser()
+
+        for camera in config.cameras:
+            if is_path(camera.source):
+                camera.source = str(anchor(camera.source))
+            if camera.calibration:
+                camera.calibration = anchor(camera.calibration)
+            if camera.mask and camera.mask.image:
+                camera.mask.image = anchor(camera.mask.image)
+        for model in filter(None, (config.detector, config.segmenter)):
+            model.model = anchor(model.model)
+        for index, address in enumerate(config.outputs):
+            if scheme_of(address) == "jsonl" and (file := address.partition(":")[2]):
+                config.outputs[index] = f"jsonl:{anchor(file)}"
+        return config
