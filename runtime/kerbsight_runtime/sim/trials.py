@@ -117,9 +117,9 @@ class _Draw:
         return self.trial(label, ROVER, ROVER_MOUNT, Pose((0, 0, 0), self.angle(2), self.angle(2)))
 
     def flight(self, label: str, altitude_m: float) -> Trial:
-        """Fields or paving below, and buildings that are low or at least 60 m away."""
+        """Ground whose grain suits the height, and buildings that are low or at least 60 m away."""
         below = self.pick((self.paving(), make.ASPHALT, Material((60, 125, 85), 0.2)))
-        self.solids.append(make.ground(material=below))
+        self.solids.append(make.ground(material=replace(below, speck_m=0.0015 * altitude_m)))
         for _ in range(self.rng.integers(7)):
             range_m, bearing = self.between(15, 150), self.angle(50)
             height = self.between(5, 20) if range_m > 70 else min(altitude_m - 4, self.between(3, 12))

@@ -40,13 +40,14 @@ class Material:
     joint_m: float = 0.0  # their width; 0 for none
     turn_rad: float = 0.0  # of the pattern on a top face
     window_pitch_m: float = 0.0  # of dark panels on the sides; 0 for none
+    speck_m: float = 0.003  # the grain's finest detail; its coarsest is about 900 times this
 
     def __post_init__(self) -> None:
-        if not np.isfinite(self.row()).all() or min(self.tile_m) <= 0:
-            raise InputError(f"a material needs finite numbers and a positive tile size, not {self}")
+        if not np.isfinite(self.row()).all() or min(*self.tile_m, self.speck_m) <= 0:
+            raise InputError(f"a material needs finite numbers and positive tile and speck sizes, not {self}")
 
     def row(self) -> np.ndarray:
-        pattern = (*self.tile_m, self.joint_m, self.turn_rad, self.window_pitch_m)
+        pattern = (*self.tile_m, self.joint_m, self.turn_rad, self.window_pitch_m, self.speck_m)
         return np.array([*self.colour, self.grain, *pattern], np.float32)
 
 

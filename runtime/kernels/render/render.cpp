@@ -25,11 +25,10 @@ void add_cover(const Span& span, float* cover) {
 }
 
 // The spans of all casts through row y, by face and then from left to right.
-void cast_pixel_row(const std::vector<Face>& faces, int y, int width, std::vector<Span>& spans) {
-  thread_local std::vector<Span> row;
+void cast_pixel_row(Caster& caster, int y, std::vector<Span>& spans) {
   spans.clear();
   for (int cast = 0; cast < kCastsPerRow; ++cast) {
-    cast_row(faces, y + (cast + 0.5) / kCastsPerRow - 0.5, width, row);
+    const std::vector<Span>& row = caster.row(y + (cast + 0.5) / kCastsPerRow - 0.5);
     spans.insert(spans.end(), row.begin(), row.end());
   }
   std::stable_sort(spans.begin(), spans.end(),
@@ -45,11 +44,12 @@ void photograph(const World& world, const Camera& camera, float gain, float nois
   std::vector<Surface> surfaces;
   for (const Face& face : faces) surfaces.emplace_back(world, camera, face);
 
+  Caster caster(faces, camera);
   std::vector<Span> spans;
   std::vector<float> cover(width), light(3 * width);
   float* const sum[3] = {&light[0], &light[width], &light[2 * width]};
   for (int y = 0; y < camera.height; ++y) {
-    cast_pixel_row(faces, y, width, spans);
+    cast_pixel_row(caster, y, spans);
     std::fill(light.begin(), light.end(), 0.f);
     for (auto span = spans.begin(); span != spans.end();) {
       const int face = span->face, first = first_touched(*span);
@@ -73,11 +73,10 @@ void measure(const World& world, const Camera& left, const Camera& right, float*
   const std::vector<Face> faces = faces_in_view(world, left), others = faces_in_view(world, right);
   const double parallax = left.focal * dot(left.right, right.origin + left.origin * -1);
   const Face sky{kSky, false, {}, {}, {}, {}};
-  std::vector<Span> row, other_row;
+  Caster caster(faces, left), other_caster(others, right);
   for (int y = 0; y < left.height; ++y) {
-    cast_row(faces, y, left.width, row);
-    cast_row(others, y, right.width, other_row);
-    for (const Span& span : row) {
+    const std::vector<Span>& other_row = other_caster.row(y);
+    for (const Span& span : caster.row(y)) {
       const Face& face = span.face == kSky ? sky : faces[span.face];
       auto other = other_row.begin();
       for (int x = first_centre(span.from); x < first_centre(span.to); ++x) {

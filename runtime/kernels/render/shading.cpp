@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kSide = 512, kLevels = 10, kOctaves = 7, kStride = 2 * kSide + 16;
 constexpr float kStepsPerSigma = 32;
-constexpr float kGrainTexel = 0.003f, kStainTexel = 0.0413f, kStainShare = 0.6f;
+constexpr float kStainScale = 13.77f, kStainShare = 0.6f;  // stains are the same noise as grain, enlarged
 
 inline float least(float a, float b) { return a < b ? a : b; }
 inline float most(float a, float b) { return a > b ? a : b; }
@@ -151,8 +151,8 @@ inline void add_grain(const Surface& surface, const Footprints& at, int count, f
       add_noise(u, v, blur, weight * each, count, tone);
     }
   };
-  layer(kGrainTexel, stretched ? 4 : slanted ? 2 : 1, surface.material.grain);
-  layer(kStainTexel, 1, surface.material.grain * kStainShare);
+  layer(surface.material.speck, stretched ? 4 : slanted ? 2 : 1, surface.material.grain);
+  layer(surface.material.speck * kStainScale, 1, surface.material.grain * kStainShare);
 }
 
 // The share of a footprint that lies on stripes. One starts at each whole number and is `duty` wide.

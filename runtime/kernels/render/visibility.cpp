@@ -15,8 +15,11 @@ struct Point {
 using Outline = std::vector<Point>;
 
 void clip(Outline& outline, Linear edge) {
-  thread_local Outline kept;
-  kept.clear();
+  const auto kept_by_edge = [&](Point p) { return edge.at(p.x, p.y) >= 0; };
+  if (std::all_of(outline.begin(), outline.end(), kept_by_edge)) return;
+  if (std::none_of(outline.begin(), outline.end(), kept_by_edge)) return outline.clear();
+  Outline kept;
+  kept.reserve(outline.size() + 1);
   for (size_t i = 0; i < outline.size(); ++i) {
     const Point p = outline[i], q = outline[i + 1 < outline.size() ? i + 1 : 0];
     const double a = edge.at(p.x, p.y), b = edge.at(q.x, q.y);
@@ -41,6 +44,7 @@ std::optional<Region> inside(const Camera& camera, Outline outline, Linear nearn
     edge = edge * (1 / std::max(std::sqrt(edge.per_x * edge.per_x + edge.per_y * edge.per_y), 1e-15));
     clip(outline, edge);
     if (outline.empty()) return std::nullopt;
+    region.edges.reserve(planes.size());
     region.edges.push_back(edge);
   }
   for (Point p : outline) region.top = std::min(region.top, p.y), region.bottom = std::max(region.bottom, p.y);
@@ -68,6 +72,18 @@ std::vector<Plane> shadow_volume(const Solid& solid, Vec sun) {
   for (size_t i = 0; i < sides; ++i)
     for (size_t other : {(i + 1) % sides, sides, sides + 1}) add_edge(planes[i], planes[other]);
   return volume;
+}
+
+// The outline's corners on the face's plane; none if one of them lies beyond that plane's horizon.
+std::vector<Vec> corners_in_world(const Camera& camera, const Face& face, const Outline& outline) {
+  std::vector<Vec> corners;
+  for (Point p : outline) {
+    const double nearness = face.nearness.at(p.x, p.y);
+    if (nearness <= 0) return {};
+    const Vec across = camera.right * (p.x - camera.centre_x) + camera.down * (p.y - camera.centre_y);
+    corners.push_back(camera.origin + (camera.forward + across * (1 / camera.focal)) * (1 / nearness));
+  }
+  return corners;
 }
 
 // Narrows [from, to] to where slope * x + level is positive.
@@ -121,39 +137,57 @@ void cast_shadows(const World& world, const Camera& camera, std::vector<Face>& f
     if (dot(face.normal, sun) <= 0) continue;
     Outline outline = frame(camera);
     for (Linear edge : face.region.edges) clip(outline, edge + Linear{0, 0, 1});
+    const std::vector<Vec> corners = corners_in_world(camera, face, outline);
+    const auto shuts_out = [&](const Plane& plane) {
+      return !corners.empty() &&
+             std::all_of(corners.begin(), corners.end(), [&](Vec p) { return dot(plane.normal, p) > plane.offset; });
+    };
     for (int caster = 0; caster < int(volumes.size()); ++caster)
-      if (caster != face.solid)
+      if (caster != face.solid && std::none_of(volumes[caster].begin(), volumes[caster].end(), shuts_out))
         if (auto shadow = inside(camera, outline, face.nearness, volumes[caster]))
           face.shadows.push_back(std::move(*shadow));
   }
 }
 
-void cast_row(const std::vector<Face>& faces, double y, int width, std::vector<Span>& row) {
-  thread_local std::vector<Span> spare;
-  std::vector<Span>& next = spare;
-  row.assign(1, {-0.5, width - 0.5, kSky});
-  for (int index = 0; index < int(faces.size()); ++index) {
-    double left = -0.5, right = width - 0.5;
-    if (!faces[index].region.cut(y, 1e-7, left, right)) continue;
-    next.clear();
-    for (const Span& old : row) {
-      double from = std::max(left, old.from), to = std::min(right, old.to);
-      if (from < to) {
-        // Of two faces in one plane, the later solid's shows.
-        Linear lead = faces[index].nearness * (1 + 1e-9);
-        if (old.face != kSky) lead = lead + faces[old.face].nearness * -1;
-        keep_positive(lead.per_x, lead.at(0, y), from, to);
-      }
-      if (from < to) {
-        append(next, {old.from, from, old.face});
-        append(next, {from, to, index});
-        append(next, {to, old.to, old.face});
-      } else {
-        append(next, old);
-      }
-    }
-    row.swap(next);
+Caster::Caster(const std::vector<Face>& faces, const Camera& camera)
+    : faces_(faces), width_(camera.width), bands_(camera.height / kBand + 1) {
+  for (int face = 0; face < int(faces.size()); ++face) {
+    const Region& region = faces[face].region;
+    for (int band = int(region.top) / kBand; band <= std::min(int(region.bottom) + 1, camera.height) / kBand; ++band)
+      bands_[band].push_back(face);
   }
+}
+
+const std::vector<Span>& Caster::row(double y) {
+  row_.assign(1, {-0.5, width_ - 0.5, kSky});
+  for (int face : bands_[int(y + 0.5) / kBand]) {
+    Span span{-0.5, width_ - 0.5, face};
+    if (faces_[face].region.cut(y, 1e-7, span.from, span.to)) lay(span, y);
+  }
+  return row_;
+}
+
+void Caster::lay(Span span, double y) {
+  const auto first = std::partition_point(row_.begin(), row_.end(), [&](const Span& s) { return s.to <= span.from; });
+  auto old = first;
+  bool shows = false;
+  patch_.clear();
+  for (; old != row_.end() && old->from < span.to; ++old) {
+    double from = std::max(span.from, old->from), to = std::min(span.to, old->to);
+    // Of two faces in one plane, the later solid's shows.
+    Linear lead = faces_[span.face].nearness * (1 + 1e-9);
+    if (old->face != kSky) lead = lead + faces_[old->face].nearness * -1;
+    keep_positive(lead.per_x, lead.at(0, y), from, to);
+    if (from < to) {
+      shows = true;
+      append(patch_, {old->from, from, old->face});
+      append(patch_, {from, to, span.face});
+      append(patch_, {to, old->to, old->face});
+    } else {
+      append(patch_, *old);
+    }
+  }
+  if (shows) row_.insert(row_.erase(first, old), patch_.begin(), patch_.end());
 }
 
 }  // namespace render

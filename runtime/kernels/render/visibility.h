@@ -45,7 +45,20 @@ Linear along(const Camera& camera, Vec axis);
 std::vector<Face> faces_in_view(const World& world, const Camera& camera);
 void cast_shadows(const World& world, const Camera& camera, std::vector<Face>& faces);
 
-// The nearest face along row y, as spans that cover the row from left to right.
-void cast_row(const std::vector<Face>& faces, double y, int width, std::vector<Span>& row);
+class Caster {
+ public:
+  Caster(const std::vector<Face>& faces, const Camera& camera);
+  // The nearest face along row y, as spans that cover the row from left to right. Valid until the next call.
+  const std::vector<Span>& row(double y);
+
+ private:
+  static constexpr int kBand = 4;  // rows
+  void lay(Span span, double y);
+
+  const std::vector<Face>& faces_;
+  int width_;
+  std::vector<std::vector<int>> bands_;  // the faces that reach each band
+  std::vector<Span> row_, patch_;
+};
 
 }  // namespace render
