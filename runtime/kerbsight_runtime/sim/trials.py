@@ -66,7 +66,7 @@ class _Draw:
         return math.radians(self.between(-limit_deg, limit_deg))
 
     def pick(self, items: Sequence[Item]) -> Item:
-        return items[self.rng.integers(len(items))]
+        return items[int(self.rng.integers(len(items)))]
 
     def sign(self) -> int:
         return self.pick((-1, 1))
@@ -174,9 +174,9 @@ def steps(seed: int) -> Trial:
     draw = _Draw("steps", seed)
     label, near = ("kerb", "drop", "kerb", "drop", "stairs")[seed % 5], draw.paving()
     if seed % 3 == 2:
-        course, gap, yaw = "alongside", draw.between(0.45, 1.3), draw.sign() * (math.pi / 2 + draw.angle(8))
+        course, gap, yaw = "alongside", draw.between(0.45, 1.0), draw.sign() * (math.pi / 2 + draw.angle(6))
     else:
-        course, gap, yaw = "across", draw.between(1, 2.9), draw.angle(45)
+        course, gap, yaw = "across", draw.between(1, 2.85), draw.angle(45)
     x, y = _at(gap, yaw)
     if label == "stairs":
         height = -draw.between(0.12, 0.18)
