@@ -8,12 +8,12 @@ import numpy as np
 from kerbsight_runtime.images import to_grey
 
 BANDS = 24  # thin strips, spread over the height, in which the views are compared
-BAND_ROWS = 2
-MAX_BAND_WIDTH = 1280
-MIN_MATCH_SIGMAS = 7.0  # a band's best correlation, against what unrelated bands reach
-MIN_LEAD = 1.5  # of the best shift over the best on the other side of zero, which repeating paving denies
-MIN_VOTES = 3
-DETAIL_STEP = 28  # grey levels of curvature in a thumbnail: above sensor noise and a blurred cover
+MAX_BAND_WIDTH = 1024
+MATCH_SIGMAS = 7.0  # a correlation that unrelated bands do not reach
+CLEAR_LEAD = 1.5  # of the evidence for forward shifts over backward ones, to look no further
+SURE_LEAD = 3.0  # of either over the other, to settle it
+MIN_BACKWARD_SHARE = 0.03  # of a thumbnail's pixels
+DETAIL_STEPS = (28, 48)  # grey levels of curvature in a thumbnail, for a quiet sensor and a noisy one
 MIN_DETAIL_SHARE = 0.002
 BLACK_LEVEL = 25
 
@@ -29,20 +29,22 @@ class ViewHealth:
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[str, ...]:
         previous, self._previous = self._previous, (left, right)
         identical = _same(left, right)
-        shifts = np.empty(0) if identical else _band_shifts(left, right)
+        correlation = _correlate(left, right)
+        shifts = correlation.argmax(axis=1)[correlation.max(axis=1) > MATCH_SIGMAS]
+        forward, backward = _evidence(correlation)
         # Views that match each other show something, however faint. The others must show detail.
-        if len(shifts) == 0 and (blank := [view for view in (left, right) if _lacks_detail(view)]):
+        matched = not identical and (len(shifts) > 0 or forward > SURE_LEAD * backward)
+        if not matched and (blank := [view for view in (left, right) if _lacks_detail(view)]):
             return ("black" if min(view[::8, ::8].mean() for view in blank) < BLACK_LEVEL else "covered",)
         if identical or (self._sees_ground and len(shifts) >= BANDS // 2 and not shifts.any()):
             return ("identical",)
         if previous and (_same(left, previous[0]) or _same(right, previous[1])):
             return ("frozen",)
         # Cables do not swap back by themselves, so the verdict stands until the views say otherwise.
-        forward, backward = np.count_nonzero(shifts > 0), np.count_nonzero(shifts < -1)
-        if backward >= MIN_VOTES and backward > 2 * forward:
-            self._swapped = True
-        elif forward > backward:
+        if forward > CLEAR_LEAD * backward:
             self._swapped = False
+        elif not self._swapped:
+            self._swapped = backward > SURE_LEAD * forward or _blocks_match_backward(left, right)
         return ("swapped",) if self._swapped else ()
 
 
@@ -51,34 +53,48 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return np.array_equal(one[::32], other[::32]) and np.array_equal(one, other)
 
 
-def _lacks_detail(view: np.ndarray) -> bool:
-    thumbnail = cv2.resize(to_grey(cv2.resize(view, (320, 192))), (160, 96), interpolation=cv2.INTER_AREA)
-    curvature = cv2.Laplacian(thumbnail, cv2.CV_16S)[1:-1, 1:-1]
-    return float(np.mean(np.abs(curvature) > DETAIL_STEP)) < MIN_DETAIL_SHARE
-
-
-def _band_shifts(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The main disparity of each band that matches. A backward shift without a clear lead reads as -1."""
-    spectra = [_band_spectra(view) for view in (left, right)]
-    product = cv2.mulSpectrums(spectra[0], spectra[1], cv2.DFT_ROWS, conjB=True)
+def _correlate(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For each band, how well each disparity fits, in standard deviations. Negative ones are at the end."""
+    product = cv2.mulSpectrums(_band_spectra(left), _band_spectra(right), cv2.DFT_ROWS, conjB=True)
     correlation = cv2.idft(product, flags=cv2.DFT_ROWS | cv2.DFT_REAL_OUTPUT)
-    length = correlation.shape[1]
-    forward, backward = correlation[:, : length // 2].max(axis=1), correlation[:, length // 2 :].max(axis=1)
-    spread = np.sqrt(np.einsum("ij,ij->i", correlation, correlation) / length)
-    best = correlation.argmax(axis=1)
-    shifts = np.where(best < length // 2, best, best - length)
-    undecided = (backward < MIN_LEAD * forward) & (shifts < -1)
-    matched = np.maximum(forward, backward) > MIN_MATCH_SIGMAS * spread
-    return np.where(undecided, -1, shifts)[matched]
+    spread = np.sqrt(np.einsum("ij,ij->i", correlation, correlation) / correlation.shape[1])
+    return correlation / (spread[:, None] + 1e-6)
 
 
 def _band_spectra(view: np.ndarray) -> np.ndarray:
-    """Fine horizontal detail, clipped so that no single edge decides, as one spectrum for each band."""
+    """Fine horizontal detail, clipped so that no single edge decides. A band is the mean of two rows."""
     height, width = view.shape[:2]
-    tops = (np.arange(BANDS) + 0.5) * height / BANDS
-    rows = np.minimum(tops.astype(int)[:, None] + np.arange(BAND_ROWS), height - 1).ravel()
-    size = (cv2.getOptimalDFTSize(min(width, MAX_BAND_WIDTH)), BANDS)
-    bands = cv2.resize(to_grey(view[rows]), (min(width, MAX_BAND_WIDTH), BANDS)).astype(np.float32)
-    detail = np.zeros(size[::-1], np.float32)
-    detail[:, : bands.shape[1]] = np.clip(bands - cv2.blur(bands, (7, 1)), -4, 4)
-    return cv2.dft(detail, flags=cv2.DFT_ROWS)
+    tops = ((np.arange(BANDS) + 0.5) * height / BANDS).astype(int)
+    rows = np.minimum(tops[:, None] + (0, 1), height - 1).ravel()
+    size = (cv2.getOptimalDFTSize(min(max(width, 64), MAX_BAND_WIDTH)), BANDS)
+    bands = cv2.resize(to_grey(view[rows]), size).astype(np.float32)
+    return cv2.dft(np.clip(bands - cv2.blur(bands, (7, 1)), -4, 4), flags=cv2.DFT_ROWS)
+
+
+def _evidence(correlation: np.ndarray) -> tuple[float, float]:
+    """For positive and for negative disparity. Cubes let a few true matches outweigh chance in the rest."""
+    reach = correlation.shape[1] // 5
+    forward, backward = correlation[:, 1:reach].max(axis=1), correlation[:, -reach:-1].max(axis=1)
+    return float(np.sum(forward**3)), float(np.sum(backward**3))
+
+
+def _blocks_match_backward(left: np.ndarray, right: np.ndarray) -> bool:
+    """The slower test, for scenes such as foliage, where no band has one main disparity."""
+    matcher = cv2.StereoBM.create(numDisparities=32, blockSize=9)
+    matcher.setMinDisparity(-16)
+    matcher.setUniquenessRatio(30)
+    matcher.setTextureThreshold(40)
+    disparity = matcher.compute(_thumbnail(left, (192, 64)), _thumbnail(right, (192, 64))) / 16
+    forward, backward = np.mean(disparity > 0.25), np.mean((disparity < -0.25) & (disparity > -16))
+    return bool(backward > max(MIN_BACKWARD_SHARE, SURE_LEAD * forward))
+
+
+def _lacks_detail(view: np.ndarray) -> bool:
+    curvature = np.abs(cv2.Laplacian(_thumbnail(view, (160, 96)), cv2.CV_16S)[1:-1, 1:-1])
+    step = np.clip(5 * curvature.mean(), *DETAIL_STEPS)
+    return bool(np.mean(curvature > step) < MIN_DETAIL_SHARE)
+
+
+def _thumbnail(view: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    sampled = to_grey(cv2.resize(view, (2 * size[0], 2 * size[1])))
+    return cv2.resize(sampled, size, interpolation=cv2.INTER_AREA)

@@ -32,13 +32,15 @@ Polygon = Annotated[list[tuple[Pixel, Pixel]], Field(min_length=3)]
 class Section(BaseModel, extra="forbid", allow_inf_nan=False):
     @model_validator(mode="before")
     @classmethod
-    def _empty_is_absent(cls, values: Any) -> Any:
-        """A key whose entries are all commented out reads as null."""
+    def _as_yaml_gives_it(cls, values: Any) -> Any:
+        """A key whose entries are all commented out reads as null, and `yes` would pass for 1."""
         if not isinstance(values, dict):
             return values
-        return {
-            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
-        }
+        fields = cls.model_fields
+        for key, value in values.items():
+            if isinstance(value, bool) and key in fields and fields[key].annotation is not bool:
+                raise ValueError(f"{key} is not a yes or no")
+        return {key: value for key, value in values.items() if value is not None or key not in fields}
 
 
 class VehicleConfig(Section):

@@ -1,0 +1,112 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from doubles import IN_VIEW, MS, Listener, clear_scene
+from kerbsight_bridge.mavlink.distances import NO_DATA, TOO_CLOSE_CM, for_ardupilot, for_px4
+from kerbsight_bridge.outputs import make_output
+from kerbsight_runtime.clock import SimulatedClock
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.scene.types import Scene, Sectors
+
+
+def with_sector(index, state, range_m, clear_m):
+    scene = clear_scene(5 * MS)
+    scene.sectors.state[index], scene.sectors.range_m[index], scene.sectors.clear_m[index] = (
+        state,
+        range_m,
+        clear_m,
+    )
+    return scene
+
+
+def test_pymavlink_decodes_an_obstacle_on_the_left_and_a_heartbeat_each_second():
+    clock = SimulatedClock()
+    with Listener() as listener:
+        output = make_output(listener.address("PX4") + "&system=7")
+        output.open(clock)
+        for tick in range(25):
+            clock.sleep_until(tick * 100 * MS)
+            output.send(with_sector(40, "obstacle", 3.5, 3.5))
+        output.close()
+    message = listener.of()[0]
+    assert output.local and message.get_msgbuf()[0] == 0xFD
+    assert (message.get_srcSystem(), message.get_srcComponent(), message.time_usec) == (7, 196, 5000)
+    assert (message.frame, message.increment, message.increment_f, message.max_distance) == (12, 5, 5, 1000)
+    clockwise_deg = {message.angle_offset + 5 * index: cm for index, cm in enumerate(message.distances)}
+    assert [clockwise_deg[deg] for deg in (-30, -25, -20, -15, 20, 90)] == [
+        1001,
+        350,
+        350,
+        350,
+        1001,
+        NO_DATA,
+    ]
+    assert [(beat.type, beat.autopilot) for beat in listener.of("HEARTBEAT")] == 3 * [(18, 8)]
+
+
+@pytest.mark.parametrize(
+    ("state", "range_m", "clear_m", "px4", "ardupilot"),
+    [
+        ("clear", math.nan, 10, 1001, 1001),
+        ("clear", math.nan, 9.999, 999, 999),
+        ("clear", math.nan, math.nan, NO_DATA, 199),
+        ("obstacle", 6, 2.5, 250, 250),
+        ("obstacle", 0.7, 0.7, 70, 70),
+        ("obstacle", 0.02, 0, TOO_CLOSE_CM, TOO_CLOSE_CM),
+        ("obstacle", math.nan, 4, 400, 400),
+        ("obstacle", 700, 700, 1000, 1000),
+        ("unknown", math.nan, 0, NO_DATA, 199),
+    ],
+)
+def test_what_each_sector_becomes(state, range_m, clear_m, px4, ardupilot):
+    scene = with_sector(36, state, range_m, clear_m)
+    assert (for_px4(scene).cm[36], for_ardupilot(scene, 2.0).cm[36]) == (px4, ardupilot)
+
+
+def test_stop_is_no_data_for_px4_and_a_ring_at_the_margin_for_ardupilot():
+    stop = Scene(0, 1, Sectors.unknown(IN_VIEW, 10), ("expired",))
+    assert set(for_px4(stop).cm) == {NO_DATA}
+    assert set(for_ardupilot(stop, 3.0).cm) == {299}
+    short_sighted = replace(stop, sectors=Sectors.unknown(IN_VIEW, 1.5))
+    assert set(for_ardupilot(short_sighted, 3.0).cm) == {150}  # beyond the maximum would read as clear
+
+
+@given(st.integers(0, 2**32), st.floats(0.5, 1000), st.booleans())
+def test_the_wire_never_claims_more_than_was_measured(seed, max_range_m, ardupilot):
+    rng = np.random.default_rng(seed)
+    odd = [math.nan, math.inf, -1, 0, 0.05, max_range_m, max_range_m]
+    range_m, clear_m = rng.choice([*odd, *rng.uniform(0, 1.1 * max_range_m, 7)], (2, 72)).astype(np.float32)
+    state, in_view = rng.choice(["clear", "obstacle", "unknown"], 72), rng.random(72) < 0.7
+    scene = Scene(0, 1, Sectors(state, range_m, clear_m, in_view, max_range_m))
+    wire = for_ardupilot(scene, 2.0) if ardupilot else for_px4(scene)
+    for element, cm in enumerate(wire.cm.tolist()):
+        sector = (36 - (element - 36)) % 72
+        assert cm >= TOO_CLOSE_CM
+        if state[sector] == "unknown" or (state[sector] == "clear" and not clear_m[sector] > 0):
+            assert cm == (min(199, wire.max_cm) if ardupilot and in_view[sector] else NO_DATA)
+            continue
+        assert min(cm, wire.max_cm) <= max(TOO_CLOSE_CM, float(clear_m[sector]) * 100 + 0.02)
+        assert cm <= wire.max_cm + (state[sector] == "clear")
+        if state[sector] == "obstacle" and not math.isnan(range_m[sector]):
+            assert cm <= max(TOO_CLOSE_CM, float(range_m[sector]) * 100 + 0.02)
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("mavlink+udp://127.0.0.1:{port}", "add .autopilot=px4"),
+        ("mavlink+udp://127.0.0.1:{port}?autopilot=betaflight", "'px4' or 'ardupilot'"),
+        ("mavlink+udp://127.0.0.1:{port}?autopilt=px4", "did you mean 'autopilot'"),
+        ("mavlink+udp://127.0.0.1?autopilot=px4", "HOST:PORT"),
+        ("mavlink+udp://127.0.0.1:99999?autopilot=px4", "HOST:PORT"),
+        ("json:scenes.jsonl", "did you mean 'jsonl'"),
+    ],
+)
+def test_a_bad_address_is_refused(address, message):
+    with Listener() as listener, pytest.raises(InputError, match=message):
+        make_output(address.format(port=listener.port))

@@ -1,0 +1,168 @@
+import json
+import math
+import threading
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from doubles import MS, eventually, textured_pair
+from kerbsight_runtime.clock import SimulatedClock
+from kerbsight_runtime.frame import Frame
+from kerbsight_runtime.health import ViewHealth
+from kerbsight_runtime.loop.camera import Camera
+from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.loop.model_stage import ModelStage
+from kerbsight_runtime.loop.objects import find_objects
+from kerbsight_runtime.loop.run import Loop
+from kerbsight_runtime.results import Detections
+from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.scene.fusion import Fusion
+from kerbsight_runtime.scene.json_form import scene_to_json
+from kerbsight_runtime.scene.survey import Surveyor
+from kerbsight_runtime.scene.types import AHEAD
+from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState
+
+DRONE = Vehicle("drone")
+CAR = Detections(np.float32([[100, 30, 160, 60]]), np.float32([0.9]), np.int64([2]), ("car",))
+
+
+class LiveCamera:
+    """Faces a wall 2.5 m away, on the simulated clock. `mode` makes it fail."""
+
+    name, live, mode = "live", True, "working"
+    rig = StereoRig(200, 0.1, (256, 96), (127.5, 47.5))
+
+    def __init__(self, period_ms=50, yaw_rad=0.0):
+        self.period_ns, self.mount, self._last = period_ms * MS, Mount(yaw_rad=yaw_rad), None
+
+    def open(self, clock):
+        self._clock = clock
+
+    def read(self, deadline_ns):
+        if self.mode == "repeating":
+            return self._last
+        index = max(self._clock.now_ns() // self.period_ns, self._last.index + 1 if self._last else 0)
+        if self.mode == "unplugged" or index * self.period_ns > max(deadline_ns, self._clock.now_ns()):
+            self._clock.sleep_until(deadline_ns)
+            return None
+        self._clock.sleep_until(index * self.period_ns)
+        views = [view * (self.mode != "black") for view in textured_pair(index)]
+        self._last = Frame(*views, index * self.period_ns, index)
+        return self._last
+
+
+class Attitude:
+    age_ns = 0
+
+    def state_at(self, time_ns):
+        return VehicleState(time_ns - self.age_ns, 0.0, 0.0, (0.0, 0.0, 0.0), 0.0)
+
+
+def make_loop(*sources):
+    clock, cameras = SimulatedClock(), []
+    for index, source in enumerate(sources):
+        source.open(clock)
+        surveyor = Surveyor(source.rig, DRONE, source.mount, max_disparity=32)
+        cameras.append(Camera(index, source, StereoMatcher(32), surveyor, ViewHealth(False)))
+    return Loop(cameras, Fusion(DRONE), clock, Counters(), Attitude())
+
+
+def add_detector(loop, model, rate_hz=None, wait=False):
+    loop.detector = ModelStage("detector", partial(find_objects, model), rate_hz, wait, loop.counters)
+
+
+@pytest.mark.parametrize(("period_ms", "lifetime_ms"), [(33, 150), (100, 200)])
+def test_a_scene_expires_after_150_ms_or_two_periods(period_ms, lifetime_ms):
+    scene = next(iter(make_loop(LiveCamera(period_ms))))
+    assert scene.expires_ns - scene.captured_ns == lifetime_ms * MS
+
+
+@pytest.mark.parametrize(
+    ("mode", "fault"), [("unplugged", "stalled"), ("repeating", "stalled"), ("black", "black")]
+)
+def test_a_camera_fault_is_named_by_expiry_leaves_nothing_clear_and_recovers(mode, fault):
+    source = LiveCamera()
+    scenes = iter(make_loop(source))
+    good = next(scenes)
+    source.mode = mode
+    bad = next(scenes)
+    assert bad.faults == (fault,) and bad.captured_ns <= good.expires_ns
+    assert not (bad.sectors.state == "clear").any() and not bad.sectors.clear_m.any()
+    source.mode = "working"
+    assert next(scenes).faults == ()
+
+
+def test_frames_that_a_slow_consumer_misses_are_counted():
+    loop = make_loop(LiveCamera())
+    scenes = iter(loop)
+    next(scenes)
+    loop.clock.sleep_until(500 * MS)
+    assert (next(scenes).captured_ns, loop.counters.dropped_frames) == (500 * MS, 9)
+
+
+def test_two_cameras_merge_and_a_stalled_one_does_not_slow_the_other():
+    side = LiveCamera(yaw_rad=math.pi / 2)
+    scenes = iter(make_loop(LiveCamera(), side))
+    both = next(scenes)
+    assert both.sectors.range_m[[AHEAD, AHEAD + 18]] == pytest.approx(2.5, rel=0.1)
+    side.mode = "unplugged"
+    later = list(islice(scenes, 6))[2:]
+    assert {scene.faults for scene in later} == {("stalled", "camera1:stalled")}
+    assert set(np.diff([scene.captured_ns for scene in later])) == {50 * MS}
+    assert later[-1].sectors.clear_m[AHEAD + 18] == 0 < later[-1].sectors.clear_m[AHEAD]
+
+
+def test_an_old_attitude_is_no_attitude():
+    loop = make_loop(LiveCamera())
+    loop.motion.age_ns = 300 * MS
+    assert next(iter(loop)).faults == ("no_attitude",)
+
+
+def test_a_hung_model_holds_nothing_up_and_its_late_result_is_not_used():
+    loop, release = make_loop(LiveCamera()), threading.Event()
+    add_detector(loop, lambda image: release.wait() and CAR)
+    scenes = iter(loop)
+    hung = list(islice(scenes, 13))
+    assert (hung[0].faults, hung[-1].faults) == ((), ("detector_stale",))
+    release.set()
+    eventually(lambda: len(next(scenes).objects))
+    scene = next(scenes)
+    assert all(hung[-1].captured_ns < time_ns <= scene.captured_ns for time_ns in scene.objects.captured_ns)
+    loop.detector.close()
+
+
+def test_a_model_that_throws_is_a_fault_and_the_sectors_stand():
+    loop = make_loop(LiveCamera())
+    add_detector(loop, lambda image: 1 / 0)
+    scenes = iter(loop)
+    eventually(lambda: next(scenes).faults == ("detector_failed",))
+    assert next(scenes).sectors.state[AHEAD] == "obstacle"
+    loop.detector.close()
+
+
+def test_results_keep_their_own_capture_time_and_go_stale():
+    source = LiveCamera()
+    loop = make_loop(source)
+    add_detector(loop, lambda image: CAR, rate_hz=10, wait=True)
+    scenes = iter(loop)
+    assert [scene.objects.captured_ns[0] // MS for scene in islice(scenes, 5)] == [0, 0, 100, 100, 200]
+    source.mode = "black"
+    assert [len(scene.objects) for scene in islice(scenes, 11)] == 10 * [1] + [0]
+
+
+def test_the_json_form_has_words_and_nulls():
+    loop = make_loop(LiveCamera(), LiveCamera(yaw_rad=math.pi / 2))
+    add_detector(loop, lambda image: CAR, wait=True)
+    scene = next(iter(loop))
+    scene.objects.position_m[1, 2] = np.nan
+    line = json.loads(json.dumps(scene_to_json(scene), allow_nan=False))
+    assert (line["version"], line["sectors"]["state"][18], line["sectors"]["range_m"][18]) == (
+        1,
+        "unknown",
+        None,
+    )
+    assert line["objects"]["position_m"] == [pytest.approx([2.5, 0, 0], abs=0.3), None]
+    assert (line["objects"]["cameras"], line["objects"]["track_ids"]) == ([0, 1], [None, None])

@@ -1,0 +1,81 @@
+import pytest
+
+from doubles import IN_VIEW, MS, Collector, clear_scene, eventually
+from kerbsight_runtime.clock import MonotonicClock, SimulatedClock
+from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.loop.outlet import LOG_BACKLOG, Outlet
+from kerbsight_runtime.scene.types import Sectors
+
+HOUR = 3_600_000 * MS
+
+
+def attach(output, clock, wait=False):
+    counters = Counters()
+    return Outlet(output, Sectors.unknown(IN_VIEW, 10), clock, wait, counters), counters.outputs[output.name]
+
+
+def test_a_controller_hears_stop_at_start_on_expiry_and_at_exit():
+    output, clock = Collector(), SimulatedClock()
+    outlet, _ = attach(output, clock)
+    eventually(lambda: output.faults == [("starting",)])
+    outlet.offer(clear_scene(0))
+    eventually(lambda: len(output.scenes) == 2)
+    clock.sleep_until(150 * MS)
+    eventually(lambda: len(output.scenes) == 3)
+    outlet.close()
+    assert output.faults == [("starting",), (), ("expired",)] + 3 * [("exiting",)]
+    assert all((scene.sectors.state == "unknown").all() for scene in output.scenes if scene.faults)
+    assert output.closed
+
+
+def test_a_long_lived_scene_is_sent_once_and_then_stop_fills_the_silence():
+    output, clock = Collector(), MonotonicClock()
+    outlet, _ = attach(output, clock)
+    outlet.offer(clear_scene(clock.now_ns(), HOUR))
+    eventually(lambda: output.faults.count(("expired",)) >= 2)
+    outlet.close()
+    assert output.faults.count(()) == 1
+
+
+def test_an_expired_scene_is_never_sent():
+    output = Collector()
+    outlet, tally = attach(output, SimulatedClock(HOUR), wait=True)
+    outlet.offer(clear_scene(0))
+    assert () not in output.faults and tally.dropped == 1
+
+
+@pytest.mark.parametrize(("controller", "kept"), [(True, 1), (False, LOG_BACKLOG)])
+def test_a_blocked_output_keeps_a_bounded_backlog_of_the_newest(controller, kept):
+    output = Collector(controller=controller)
+    output.gate.clear()
+    outlet, tally = attach(output, SimulatedClock())
+    if not controller:
+        outlet.offer(clear_scene(0))
+    assert output.entered.wait(30)
+    for index in range(1, 2001):
+        outlet.offer(clear_scene(index))
+    output.gate.set()
+    eventually(lambda: len(output.scenes) == kept + 1)
+    outlet.close()
+    assert [scene.captured_ns for scene in output.scenes[1 : kept + 1]] == list(range(2001 - kept, 2001))
+    assert tally.dropped == 2000 - kept
+
+
+def test_a_failing_output_is_counted_and_recovers():
+    output = Collector(controller=False)
+    outlet, tally = attach(output, SimulatedClock(), wait=True)
+    output.broken = True
+    outlet.offer(clear_scene(1))
+    output.broken = False
+    outlet.offer(clear_scene(2))
+    assert (tally.errors, tally.last_error, tally.done) == (1, "unplugged", 1)
+
+
+def test_an_output_that_never_returns_does_not_block_the_exit(monkeypatch):
+    monkeypatch.setattr("kerbsight_runtime.loop.outlet.CLOSE_TIMEOUT_S", 0.05)
+    output = Collector()
+    output.gate.clear()
+    outlet, tally = attach(output, SimulatedClock())
+    outlet.close()
+    output.gate.set()
+    assert tally.last_error == "still blocked at exit"

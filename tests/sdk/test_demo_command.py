@@ -1,0 +1,40 @@
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import kerbsight as ks
+from doubles import clear_scene
+from kerbsight.pictures.birds_eye import OBSTACLE
+
+
+@pytest.fixture(scope="module")
+def demo(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    done = cli("demo", "--out", folder, "--frames", 5, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), folder / "index.html"
+
+
+def test_the_demo_decodes_its_own_mavlink_into_one_offline_page(demo):
+    report, page = demo
+    (sent,) = report["outputs"].values()
+    assert report["mavlink_received"]["OBSTACLE_DISTANCE"] == sent["done"] + sent["stops"]
+    assert report["scenes"] == 5 and list(page.parent.iterdir()) == [page]
+    assert set(re.findall(r'(?:src|href)="(.{5})', page.read_text())) == {"data:"}
+
+
+def test_a_browser_draws_the_page(demo, program, tmp_path):
+    flags = "--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}"
+    command = [program("chromium"), *flags, "--dump-dom", demo[1].as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
+    assert "<td>Stereo matching</td>" in dom and re.search(r'id="status">[\d.]+ s', dom)
+
+
+def test_the_map_has_ahead_at_the_top_and_left_on_the_left():
+    scene = clear_scene()
+    scene.sectors.state[40], scene.sectors.range_m[40] = "obstacle", 8
+    rows, columns = np.nonzero((ks.draw_birds_eye(scene, ks.Vehicle()) == OBSTACLE).all(axis=2))
+    assert rows.size and rows.max() < 200 and columns.max() < 320
