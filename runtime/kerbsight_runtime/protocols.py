@@ -26,7 +26,7 @@ class Source(Protocol):
         """Start. Capture times are on this clock."""
 
     def read(self, deadline_ns: int) -> Frame | None:
-        """The newest frame that has not been read yet, or None if none came by the deadline."""
+        """The newest unread frame. If there is none, wait for one until the deadline, then give None."""
 
     def close(self) -> None: ...
 

@@ -112,7 +112,7 @@ class ModelConfig(Section):
 
 
 class Config(Section):
-    version: Literal[1] = 1
+    version: int = Field(default=1, ge=1, le=1)
     vehicle: VehicleConfig = Field(default_factory=VehicleConfig)
     cameras: list[CameraConfig] = Field(min_length=1, max_length=MAX_CAMERAS)
     stereo: StereoConfig = Field(default_factory=StereoConfig)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from kerbsight_runtime.calibration.file import CalibrationFile, values_of
 from kerbsight_runtime.rig import StereoRig
@@ -12,7 +10,7 @@ from kerbsight_runtime.yaml_file import read_model
 
 
 class RigFile(BaseModel, extra="forbid", allow_inf_nan=False):
-    version: Literal[1]
+    version: int = Field(ge=1, le=1)
     size: tuple[PositiveInt, PositiveInt]
     focal_px: PositiveFloat
     centre_px: tuple[float, float]
