@@ -8,7 +8,7 @@ import numpy as np
 from kerbsight_runtime.images import to_grey
 
 BANDS = 24  # thin strips, spread over the height, in which the views are compared
-MAX_BAND_WIDTH = 1024
+MAX_BAND_WIDTH = 640
 MATCH_SIGMAS = 7.0  # a correlation that unrelated bands do not reach
 CLEAR_LEAD = 1.5  # of the evidence for forward shifts over backward ones, to look no further
 SURE_LEAD = 3.0  # of either over the other, to settle it
