@@ -1,0 +1,17 @@
+import numpy as np
+
+def vector_paths() -> list[str]: ...
+
+class Matcher:
+    def __init__(self, path: str, max_disparity: int, threads: int, tuning: bytes) -> None: ...
+    def match(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        across: np.ndarray,
+        down: np.ndarray,
+        from_edges: bool,
+        pixels: np.ndarray,
+        valid: np.ndarray,
+        confidence: np.ndarray,
+    ) -> None: ...

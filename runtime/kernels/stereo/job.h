@@ -1,0 +1,78 @@
+// One pair's inputs, working planes and outputs. kerbsight_runtime/stereo/reference.py states the algorithm.
+//
+// This header is also compiled with AVX2 enabled. It must stay free of out-of-line shared code, or the
+// linker could hand an AVX2 copy of a function to a processor without it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define KS_INLINE inline __attribute__((always_inline))
+
+namespace kerbsight::stereo {
+
+using u8 = uint8_t;
+using i16 = int16_t;
+
+constexpr int kMaxLevels = 512;  // disparities of the first stage, at most
+constexpr int kBand = 16;       // disparities that the second stage tries
+constexpr int kOverlap = 4;     // rows of cells that a strip smooths beyond each of its ends
+constexpr int kMargin = 32;     // elements left and right of each row of a plane
+constexpr i16 kNever = 32767;   // a cost that cannot win
+constexpr i16 kUnkept = -4096;  // a disparity that agrees with no other
+
+// In the order of kerbsight_runtime.stereo.tuning.Tuning, which documents each.
+struct Tuning {
+  int32_t census, gradient, gradient_cap, chroma, chroma_cap, slant;
+  int32_t margin_floor, min_margin, speckle_step, speckle_mass;
+  int32_t fine_census, fine_gradient, fine_gradient_cap, fine_across, fine_down, prior, prior_cap;
+  int32_t agree_step, agree_slant, agree_weight, margin_cap, min_confidence, thin_step, thin_margin;
+};
+
+template <class T>
+struct Plane {
+  T* data;
+  ptrdiff_t stride;
+  int rows;
+  // Rows beyond the plane repeat its first and last.
+  KS_INLINE T* operator[](int y) const { return data + (y < 0 ? 0 : y < rows ? y : rows - 1) * stride; }
+};
+
+struct View {
+  Plane<const u8> image;
+  Plane<u8> grey, fine[2];             // pixels; fine is census, gradient
+  Plane<u8> colour[3], half, code[6];  // cells; code is three of census, gradient, two of chroma
+};
+
+// A cell is 2x2 pixels. The right view's `fine` and `code` rows are mirrored and followed by zeros, so that
+// rising disparities lie at rising addresses.
+struct Job {
+  Tuning tuning;
+  int width, height, channels, max_disparity;
+  int cols, rows;     // of cells
+  int levels, lanes;  // disparities of the first stage, and that rounded up to whole vectors
+  View view[2];
+  Plane<const i16> across, down;  // Q15 weights between a cell and the one to its left, and above it
+  Plane<i16> coarse, filled, centre, fine, result, evidence;  // sixteenths of a pixel
+  Plane<u8> margin, kept, trust;
+  float* pixels;
+  bool* valid;
+  u8* confidence;
+};
+
+// int16 elements of memory that each thread needs for strips of this many rows.
+KS_INLINE size_t scratch_size(const Job& job, int strip_rows) {
+  return size_t(strip_rows + 2 * kOverlap + 2) * (job.cols + 2 * kMargin) * job.lanes + 8 * size_t(job.lanes);
+}
+
+// Each stage does the rows of cells from `begin` up to `end`.
+using Stage = void (*)(const Job& job, int begin, int end, i16* scratch);
+
+struct Path {
+  const char* name;
+  Stage shrink, describe, search, fill, settle, refine, smooth, judge;
+};
+
+extern const Path kPortable, kAvx2, kNeon;
+
+}  // namespace kerbsight::stereo

@@ -1,0 +1,49 @@
+// Owns the memory for one image size, and runs the stages on threads.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "job.h"
+#include "speckles.h"
+
+namespace kerbsight::stereo {
+
+// The paths that this processor can run, fastest first.
+std::vector<const Path*> available_paths();
+
+struct Request {
+  Plane<const u8> left, right;
+  int width, channels;
+  // Q15, one for each cell. With `from_edges` they are instead two tables of 256 weights, by the
+  // left view's largest colour step between the two cells.
+  const i16 *across, *down;
+  bool from_edges;
+  float* pixels;
+  bool* valid;
+  u8* confidence;
+};
+
+class Matcher {
+ public:
+  Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning);
+  // Calls from several threads take turns.
+  void match(const Request& request);
+
+ private:
+  void allocate(int width, int height, int channels);
+  template <class T>
+  Plane<T> plane(int cols, int rows);
+
+  const Path* path_ = nullptr;
+  int threads_, strips_ = 0;
+  Job job_{};
+  Plane<i16> across_{}, down_{};
+  Speckles speckles_;
+  std::vector<std::vector<u8>> memory_;
+  std::vector<i16*> scratch_;
+  std::mutex turn_;
+};
+
+}  // namespace kerbsight::stereo
