@@ -15,6 +15,7 @@ _NAMES = {
     "kerbsight_runtime.scene.json_form": ["scene_to_json"],
     "kerbsight_export.evaluation": ["evaluate"],
     "kerbsight_export.exporter": ["export"],
+    "kerbsight_export.gate": ["gate"],
     "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],
     "kerbsight_runtime.models.decoders.registry": ["DecodeContext", "decoder"],
     "kerbsight_runtime.models.model": ["Model"],

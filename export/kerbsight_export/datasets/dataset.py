@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import list_images, read_image
+from kerbsight_runtime.images import list_images, read_image, read_pair
 
 IGNORE = -1  # in a true mask, a pixel that is not scored
 
@@ -41,16 +41,13 @@ class Sample:
         height, width = images[0].shape[:2]
         truth = self.truth((width, height)) if self.truth else None
         if isinstance(truth, np.ndarray) and truth.shape != (height, width):
-            raise InputError(f"{self.paths[0]}: is {width}x{height}, but its label is {_size(truth)}")
+            raise InputError(
+                f"{self.paths[0]}: is {width}x{height}, but its label is {truth.shape[1]}x{truth.shape[0]}"
+            )
         return images, truth
 
     def images(self) -> tuple[np.ndarray, ...]:
-        images = tuple(read_image(path) for path in self.paths)
-        if _size(images[0]) != _size(images[-1]):
-            raise InputError(
-                f"{self.paths[0]}: is {_size(images[0])}, but {self.paths[-1]} is {_size(images[-1])}"
-            )
-        return images
+        return read_pair(*self.paths) if len(self.paths) == 2 else (read_image(self.paths[0]),)
 
 
 @dataclass(frozen=True)
@@ -60,10 +57,6 @@ class Dataset:
     samples: list[Sample]
     class_names: tuple[str, ...] = ()  # empty if the labels use the model's own ids
     metric: str | None = None  # if the layout has its own
-
-
-def _size(image: np.ndarray) -> str:
-    return f"{image.shape[1]}x{image.shape[0]}"
 
 
 def child(folder: Path, names: Iterable[str]) -> Path | None:

@@ -26,7 +26,6 @@ class Probe(Record):
 
     images: tuple[str, ...]  # PNG in base64
     answer: str  # NumPy's .npz in base64
-    tolerance: float
 
 
 class Metadata(Record):
@@ -35,6 +34,7 @@ class Metadata(Record):
     precision: Precision = "fp32"
     report: dict[str, Any] = {}
     probes: tuple[Probe, ...] = ()
+    probe_tolerance: float = 0  # the largest distance from the probes' answers that a runner may have
 
 
 def read_graph(path: PathLike) -> onnx.ModelProto:
@@ -50,6 +50,10 @@ def read_graph(path: PathLike) -> onnx.ModelProto:
 
 def read_exported(path: PathLike) -> tuple[onnx.ModelProto, Metadata]:
     graph = read_graph(path)
+    return graph, metadata_of(graph, path)
+
+
+def metadata_of(graph: onnx.ModelProto, path: PathLike) -> Metadata:
     text = next((entry.value for entry in graph.metadata_props if entry.key == KEY), None)
     if text is None:
         raise InputError(
@@ -63,7 +67,7 @@ def read_exported(path: PathLike) -> tuple[onnx.ModelProto, Metadata]:
             raise InputError(
                 f"{path}: its metadata has version {version}, and this Kerbsight reads {VERSION}"
             )
-        return graph, Metadata.model_validate(fields)
+        return Metadata.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"{path}: damaged metadata: {first_problem(error)}") from error
     except (json.JSONDecodeError, RecursionError, KeyError, TypeError) as error:

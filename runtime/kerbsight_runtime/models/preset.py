@@ -104,11 +104,14 @@ def first_problem(error: ValidationError) -> str:
     return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
 
 
+def class_lists() -> list[str]:
+    return sorted(path.stem for path in CLASS_LISTS.glob("*.txt"))
+
+
 def class_names(value: str | list[Any] | dict[Any, Any]) -> tuple[str, ...]:
     """Names from a built-in list's name, a list, or a mapping from id to name."""
     if isinstance(value, str):
-        known = sorted(path.stem for path in CLASS_LISTS.glob("*.txt"))
-        if value.lower() not in known:
+        if value.lower() not in (known := class_lists()):
             raise InputError(f"no class list {value!r}; the built-in ones are {', '.join(known)}")
         return tuple(read_text(CLASS_LISTS / f"{value.lower()}.txt").splitlines())
     if isinstance(value, dict):

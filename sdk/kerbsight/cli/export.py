@@ -1,4 +1,4 @@
-"""kerbsight export"""
+"""`kerbsight export`"""
 
 from __future__ import annotations
 
@@ -7,20 +7,57 @@ from typing import Annotated
 
 import typer
 
+from kerbsight.cli.model_options import ClassMap, Threads, parse_class_map
+from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stdout
 
 
 def command(
-    source: Annotated[str, typer.Argument(help="An ONNX file.")],
-    preset: Annotated[str, typer.Option(help="A model family, or a YAML file.")],
+    source: Annotated[
+        str, typer.Argument(help="An ONNX file, a .pt2 archive, package.module:factory, or hf:NAME.")
+    ],
+    preset: Annotated[str, typer.Option(help="The model's family, such as yolox, or a YAML file.")],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
-    as_json: JsonFlag = False,
+    precision: Annotated[str | None, typer.Option(metavar="fp32|fp16|int8", help="By default fp32.")] = None,
+    calibration_data: Annotated[
+        Path | None, typer.Option(help="About 100 real images or pairs: a folder, a data set or a video.")
+    ] = None,
+    allowance: Annotated[float, typer.Option(help="The points of accuracy that may be lost.")] = 1.0,
+    checkpoint: Annotated[Path | None, typer.Option(help="Weights for package.module:factory.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="The input size, where it is open.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME:1x3x480x640", help="An input's shape. Repeatable."),
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="Class names: a file, a,b,c or a built-in list.")
+    ] = None,
+    class_map: ClassMap = None,
+    threads: Threads = None,
+    json: JsonFlag = False,
 ) -> None:
-    """Turn a trained model into one checked ONNX file."""
+    """Turn a trained model into one ONNX file that carries its preset and the proof of its accuracy."""
     from kerbsight_export.exporter import export
+    from kerbsight_export.inputs import parse_size
+    from kerbsight_export.report import describe
 
-    report = export(source, out, preset=preset)
-    if as_json:
+    with show_progress() as progress:
+        report = export(
+            source,
+            out,
+            preset=preset,
+            precision=precision.lower() if precision else None,
+            calibration_data=calibration_data,
+            allowance=allowance,
+            checkpoint=checkpoint,
+            size=parse_size(size) if size else None,
+            inputs=inputs or (),
+            classes=classes,
+            class_map=parse_class_map(class_map),
+            threads=threads,
+            progress=progress,
+        )
+    if json:
         print_json(report)
     else:
-        stdout.print(f"Wrote {out}")
+        stdout.print(f"Wrote {out}", *describe(report), sep="\n")

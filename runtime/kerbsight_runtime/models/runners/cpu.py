@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 
 from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.models.integer_kernels import with_integer_kernels
 from kerbsight_runtime.models.runners import Runner, Tensors, tensor_spec
 
 
@@ -18,17 +19,22 @@ def missing() -> str | None:
 
 
 def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
-    return CpuRunner(graph, name, threads)
+    return CpuRunner(with_integer_kernels(graph), name, threads)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    options.intra_op_num_threads = threads or allowed
+    options.intra_op_num_threads = threads or usable_cores()
     options.log_severity_level = 4  # failures arrive as exceptions
     # A spinning thread would take its core from the obstacle path.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    # ONNX Runtime's own fusion of Q/DQ pairs picks kernels that saturate on processors without VNNI.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return options
 
 

@@ -1,0 +1,1 @@
+"""Work on ONNX graphs that does not change what they compute."""

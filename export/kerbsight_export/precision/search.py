@@ -1,0 +1,115 @@
+"""The search for the fewest layers that must stay in float."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from kerbsight_export.calibration_data import spread
+from kerbsight_export.datasets.dataset import Sample
+from kerbsight_export.gate import for_comparison
+from kerbsight_export.metrics.agreement import Agreement
+from kerbsight_export.progress import Progress, tracked
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.models.agreement import answer
+from kerbsight_runtime.models.model import Model, NotFiniteError
+from kerbsight_runtime.models.runners.cpu import CpuRunner
+
+MAX_IMAGES = 32
+GLANCE = 8  # images that are enough to see that a graph is far off
+FAR_OFF = 2  # times the target
+# A heavy model gets fewer images and trials for ranking. The budget is work, not time, so results repeat.
+RANKING_MULTIPLY_ADDS = 2e12
+MIN_TRIALS, MAX_TRIALS = 24, 96
+FIRST_GROUPS = 8
+HOPELESS = 100.0  # the loss of a graph whose outputs can't be decoded
+
+Write = Callable[[Collection[str]], onnx.ModelProto]  # the graph with these layers in low precision
+
+
+@dataclass
+class Search:
+    """Measures graphs against FP32 on a few of the working images."""
+
+    reference: Model
+    samples: Sequence[Sample]
+    agreement: Agreement
+    target: float  # points; under the allowance, so that the verdict's interval fits too
+    threads: int | None
+    progress: Progress
+    _expected: list[object] = field(init=False)
+
+    def __post_init__(self) -> None:
+        samples = spread(self.samples, MAX_IMAGES)
+        # In this order, the first few of them come from all over the data.
+        self.samples = [samples[i] for i in sorted(range(len(samples)), key=lambda i: i * 0.618 % 1)]
+        self.reference = for_comparison(self.reference, self.agreement)
+        self._expected = [
+            answer(self.reference, x.images()) for x in tracked(self.samples, "Running FP32", self.progress)
+        ]
+
+    def loss(self, graph: onnx.ModelProto, step: str | None = None, images: int = MAX_IMAGES) -> float:
+        """Points lost. It stops early once the graph is far off."""
+        model = Model(CpuRunner(graph, "a trial", self.threads), self.reference.metadata)
+        pairs = list(zip(self.samples, self._expected, strict=True))[:images]
+        records, loss = [], 0.0
+        for sample, expected in tracked(pairs, step, self.progress) if step else pairs:
+            inputs = sample.images()
+            try:
+                records.append(self.agreement.measure(expected, answer(model, inputs)))
+            except (NotFiniteError, InputError):
+                return HOPELESS
+            loss = float(np.nan_to_num(self.agreement.loss(records, np.ones((1, len(records))))[0]))
+            if len(records) >= GLANCE and loss > FAR_OFF * self.target:
+                break
+        return loss
+
+    def fewest_in_float(self, write: Write, work: Mapping[str, int], spare_work: float) -> list[str]:
+        """The layers to keep in float, worst first, with at most `spare_work` multiply-adds between them.
+
+        `work` has each layer's multiply-adds. If no choice reaches the target, this is the safest that fits.
+        """
+        harm, total = self._harm(write, work), max(sum(work.values()), 1)
+        ranked = []
+        for name in sorted(work, key=lambda name: -harm[name] / (work[name] / total + 1 / len(work))):
+            if work[name] <= spare_work:
+                ranked.append(name)
+                spare_work -= work[name]
+
+        def passes(count: int) -> bool:
+            graph = write(set(work) - set(ranked[:count]))
+            return self.loss(graph, f"Trying {count} layers in float") <= self.target
+
+        too_few, enough = 0, min(1, len(ranked))
+        while enough < len(ranked) and not passes(enough):
+            too_few, enough = enough, min(2 * enough, len(ranked))
+        while enough - too_few > max(1, enough // 8):
+            middle = (too_few + enough) // 2
+            too_few, enough = (too_few, middle) if passes(middle) else (middle, enough)
+        return ranked[:enough]
+
+    def _harm(self, write: Write, work: Mapping[str, int]) -> dict[str, float]:
+        """What each layer loses alone. Runs of layers are tried together, and the worst run is halved."""
+        names, runs = list(work), RANKING_MULTIPLY_ADDS / max(sum(work.values()), 1)
+        images = GLANCE if runs >= GLANCE * MIN_TRIALS else GLANCE // 2
+        trials = int(np.clip(runs / images, MIN_TRIALS, MAX_TRIALS))
+        size = math.ceil(len(names) / FIRST_GROUPS)
+        waiting = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
+        groups: dict[tuple[str, ...], float] = {}
+        for _ in tracked(range(trials), "Ranking layers", self.progress):
+            if not waiting:
+                worst = max(
+                    (group for group in groups if len(group) > 1), key=groups.__getitem__, default=None
+                )
+                if worst is None:
+                    break
+                del groups[worst]
+                waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
+            group = waiting.pop()
+            groups[group] = self.loss(write(group), images=images)
+        groups |= {group: self.loss(write(group), images=images) for group in waiting}
+        return {name: loss / len(group) for group, loss in groups.items() for name in group}
