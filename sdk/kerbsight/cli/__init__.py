@@ -12,7 +12,7 @@ import typer
 
 from kerbsight_runtime.errors import InputError, KerbsightError
 
-COMMANDS: list[str] = ["demo", "run", "depth", "export", "predict", "evaluate", "inspect"]
+COMMANDS: list[str] = ["demo", "run", "depth", "export", "predict", "evaluate", "inspect", "doctor"]
 
 # Typer does not export this class, and takes it from Click or from its own copy, by version.
 _UsageError: Any = typer.BadParameter.__base__

@@ -1,0 +1,23 @@
+"""Checks a machine and a config. A group is a module with `check(request)`, and a line in GROUPS."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+
+from kerbsight.doctor.finding import Finding, Request
+from kerbsight_runtime.errors import KerbsightError
+
+GROUPS = [
+    "install",
+]
+
+
+def examine(request: Request) -> Iterator[tuple[str, Finding]]:
+    """Each finding with its group. A group that raises is a failed finding, and the others still run."""
+    for group in GROUPS:
+        try:
+            for finding in importlib.import_module(f"{__name__}.{group}").check(request):
+                yield group, finding
+        except (KerbsightError, OSError, ImportError) as error:
+            yield group, Finding(group, "fail", str(error))
