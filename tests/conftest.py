@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import subprocess
@@ -15,7 +16,15 @@ def unavailable(reason):
     """Skip on a developer's machine. In CI nothing may be missing."""
     if os.environ.get("CI"):
         pytest.fail(reason)
-    pytest.skip(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def library(name):
+    """An optional library, for the top of a test module."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        unavailable(f"{error.name} is not installed")
 
 
 @pytest.fixture(scope="session")
