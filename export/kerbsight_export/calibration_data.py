@@ -17,8 +17,8 @@ from kerbsight_export.datasets.dataset import Dataset, Sample, child, choose_spl
 from kerbsight_export.datasets.stereo import find_pairs
 from kerbsight_runtime import sim
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_bytes
-from kerbsight_runtime.images import IMAGE_SUFFIXES, MAX_IMAGE_BYTES, list_images
+from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.images import IMAGE_SUFFIXES, list_images
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.vehicle import Mount
 
@@ -48,7 +48,8 @@ def open_images(path: PathLike, task: str, pairs: bool, scratch: Path) -> Datase
             f"{path}: holds no {'stereo pairs, such as left/ and right/' if pairs else 'images'}"
         )
     samples = spread(dataset.samples, MAX_IMAGES)
-    distinct = {hashlib.sha256(read_bytes(each.paths[0], MAX_IMAGE_BYTES)).digest(): each for each in samples}
+    # Decoding each now also finds a damaged one before minutes of work.
+    distinct = {hashlib.sha256(each.images()[0].tobytes()).digest(): each for each in samples}
     return replace(dataset, samples=list(distinct.values()))
 
 
@@ -115,7 +116,7 @@ def split(samples: Sequence[T]) -> tuple[list[T], list[T]]:
 
     They are dealt in runs, because neighbours in a folder are often neighbouring frames of a video.
     """
-    working, unseen = [], []
+    working, unseen = list[T](), list[T]()
     for run in range(RUNS):
         part = samples[run * len(samples) // RUNS : (run + 1) * len(samples) // RUNS]
         cut = min(len(part) // 2, MAX_WORKING // RUNS)

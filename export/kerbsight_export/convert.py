@@ -19,7 +19,7 @@ from kerbsight_export.sources.source import Source
 from kerbsight_runtime.errors import GateError, InputError
 from kerbsight_runtime.models.agreement import feeds_for, relative_error
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter
-from kerbsight_runtime.models.metadata import KEY
+from kerbsight_runtime.models.metadata import KEY, Precision
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.runners import Tensors
 
@@ -28,8 +28,8 @@ MAX_ROUNDED_ERROR = 2e-2  # for a source in FP16 or INT8, where the order of sum
 MAX_LOSS = 0.05  # points, where outputs hold a sort or an argmax that a last bit can turn
 
 
-def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, bool]:
-    """The graph, and whether it was widened from FP16."""
+def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precision]:
+    """The graph, and the source's precision. FP16 is widened to FP32, and INT8 is kept."""
     graph = source.to_onnx(example)
     try:
         graph = onnx.inliner.inline_local_functions(graph) if graph.functions else graph
@@ -44,7 +44,8 @@ def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, bool]:
         raise InputError(f"{source.name}: {error}") from error
     except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise InputError(f"{source.name}: not a valid ONNX model: {error}") from error
-    return graph, widened
+    quantised = any(node.op_type == "DequantizeLinear" for node in graph.graph.node)
+    return graph, "int8" if quantised else "fp16" if widened else "fp32"
 
 
 def _tidy(graph: onnx.ModelProto, keep_shapes: bool = False) -> onnx.ModelProto:

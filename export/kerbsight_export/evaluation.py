@@ -53,8 +53,13 @@ def evaluate(
     score = float(metric.score(records, np.ones((1, len(records))))[0])
     if np.isnan(score):
         raise InputError(f"{data}: its labels hold nothing that this model can be scored on")
-    report = {"version": VERSION, "task": task, "layout": dataset.layout, "images": len(records)}
+    report: dict[str, Any] = {
+        "version": VERSION,
+        "task": task,
+        "layout": dataset.layout,
+        "images": len(records),
+    }
     report |= {"metric": metric.name, "score": score, **metric.details(records)}
     if "classes" in report:
-        report["unscored_classes"] = [name for name in dataset.class_names if name not in report["classes"]]  # type: ignore[operator]
+        report["unscored_classes"] = [name for name in dataset.class_names if name not in report["classes"]]
     return report

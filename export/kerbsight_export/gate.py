@@ -82,7 +82,7 @@ def gate(
         dataset = open_images(data, reference.task, reference.image_count == 2, Path(scratch))
         if len(dataset.samples) < MIN_IMAGES:
             raise InputError(
-                f"{data}: {len(dataset.samples)} different images are too few to tell; at least {MIN_IMAGES} are needed"
+                f"{data}: {len(dataset.samples)} different images are too few; {MIN_IMAGES} are needed"
             )
         metric = metric_for(dataset, reference, class_map or {})
         return judge(
@@ -134,12 +134,15 @@ def judge(
     unlabelled = estimate(agreement.name, lambda weights: agreement.loss(differences, weights), len(samples))
     if unlabelled is None or sum(record[1].any() for record in differences) < MIN_IMAGES // 2:
         raise InputError(
-            f"{reference.name}: finds nothing in most of these images; at least {MIN_IMAGES} that show its classes are needed"
+            f"{reference.name}: finds nothing in nearly all of these images; "
+            f"at least {2 * MIN_IMAGES} that show its classes are needed"
         )
-    return decide(unlabelled, _labelled(metric, before, after) if metric else None, allowance, len(samples))
+    return decide(
+        unlabelled, labelled_loss(metric, before, after) if metric else None, allowance, len(samples)
+    )
 
 
-def _labelled(metric: Metric, before: Sequence[object], after: Sequence[object]) -> Estimate | None:
+def labelled_loss(metric: Metric, before: Sequence[object], after: Sequence[object]) -> Estimate | None:
     sign = 1 if metric.higher_is_better else -1
     lost = estimate(
         metric.name, lambda w: sign * (metric.score(before, w) - metric.score(after, w)), len(before)
@@ -163,7 +166,7 @@ def estimate(name: str, loss: Callable[[np.ndarray], np.ndarray], images: int) -
 
 
 def decide(agreement: Estimate, labelled: Estimate | None, allowance: float, images: int) -> Verdict:
-    """Labels decide when their whole interval is on one side of the allowance, and otherwise agreement does."""
+    """Labels decide if their whole interval is on one side of the allowance. Otherwise agreement does."""
     clear = labelled is not None and not labelled.interval[0] <= allowance < labelled.interval[1]
     deciding = labelled if labelled and clear else agreement
     verdict = Verdict("passed", deciding.metric, allowance, images, agreement, labelled)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kerbsight_export.sources.source import Source
 from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.models.model import blaming
 from kerbsight_runtime.models.preprocess import Size, assign_roles, input_shape, main_input, size_of
 from kerbsight_runtime.models.preset import MAX_SIDE, Preset
 from kerbsight_runtime.models.runners import TensorSpec
@@ -31,10 +32,8 @@ def fixed_inputs(source: Source, preset: Preset, size: Size | None, given: Seque
         raise InputError(f"size {size[0]}x{size[1]}: each side must be from 1 to {MAX_SIDE}")
     specs = _with_given(source, given)
     if preset.inputs:
-        try:
+        with blaming(source.name, preset):
             shapes = _preset_shapes(specs, preset, size)
-        except InputError as error:
-            raise InputError(f"{source.name}: preset {preset.name} does not fit: {error}") from error
         # A module's arguments have no type, and these two roles are whole numbers.
         roles = assign_roles(preset, [spec.name for spec in specs])
         whole = [x.name for x in specs if not x.shape and roles[x.name] in ("size", "mask")]
@@ -49,7 +48,8 @@ def fixed_inputs(source: Source, preset: Preset, size: Size | None, given: Seque
     for spec in specs:
         if not spec.shape or min(spec.shape) < 1:
             raise InputError(
-                f"{source.name}: the shape of input {spec.name!r} is open; give --input {spec.name}:1x3x480x640 or the like"
+                f"{source.name}: the shape of input {spec.name!r} is open; "
+                f"give --input {spec.name}:1x3x480x640 or the like"
             )
         if math.prod(spec.shape) > MAX_INPUT_VALUES:
             raise InputError(
@@ -58,8 +58,17 @@ def fixed_inputs(source: Source, preset: Preset, size: Size | None, given: Seque
     return [replace(x, dtype=np.dtype(np.float32)) if x.dtype == np.float16 else x for x in specs]
 
 
+def with_layout(preset: Preset, source: Source) -> Preset:
+    """A model may have been converted to channels-last. Only a shape that leaves no doubt counts."""
+    counts = (preset.image.channels, 2 * preset.image.channels)
+    shapes = [spec.shape for spec in source.inputs if len(spec.shape) == 4]
+    if preset.inputs and shapes and all(shape[3] in counts and shape[1] not in counts for shape in shapes):
+        return preset.but(image=preset.image.model_dump() | {"layout": "nhwc"})
+    return preset
+
+
 def _with_given(source: Source, given: Sequence[str]) -> list[TensorSpec]:
-    """A module's arguments are untyped, so there the given inputs may also name them anew, in order."""
+    """A module's arguments have no shapes, so the given inputs may also name them anew."""
     specs, wanted = {spec.name: spec for spec in source.inputs}, {}
     for text in given:
         if not (match := _INPUT.fullmatch(text.strip())):
@@ -91,7 +100,7 @@ def _preset_shapes(
 
 
 def _filled(source: Source, spec: TensorSpec, shape: tuple[int, ...], exact: bool) -> TensorSpec:
-    """The open lengths filled in. Unless `exact`, a mismatch is left for the preset's own check to explain."""
+    """The open lengths filled in. Unless `exact`, the preset's own check explains a mismatch."""
     if not spec.shape:
         return replace(spec, shape=shape)
     same_rank = len(spec.shape) == len(shape)
@@ -102,13 +111,13 @@ def _filled(source: Source, spec: TensorSpec, shape: tuple[int, ...], exact: boo
     )
     if exact and filled != shape:
         raise InputError(
-            f"{source.name}: input {spec.name!r} is fixed at {list(spec.shape)}, so it cannot be {list(shape)}"
+            f"{source.name}: input {spec.name!r} is fixed at {list(spec.shape)}, not {list(shape)}"
         )
     return replace(spec, shape=filled)
 
 
 def raw_with_images(preset: Preset, specs: Sequence[TensorSpec]) -> Preset:
-    """A raw model whose inputs look like one image or a pair is fed RGB or grey from 0 to 1."""
+    """A raw model whose inputs look like an image or a pair is fed RGB or grey from 0 to 1."""
     shape = specs[0].shape
     alike = len(specs) <= 2 and all(spec.shape == shape and spec.dtype == np.float32 for spec in specs)
     if preset.inputs or not alike or len(shape) != 4 or shape[0] != 1:

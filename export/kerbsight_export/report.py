@@ -78,7 +78,8 @@ def _gate_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     rows.append(
         (
             "gate",
-            f"passed by {verdict['decided_by']} on {verdict['images']} unseen {kind}images; the allowance is {verdict['allowance']:g}",
+            f"passed by {verdict['decided_by']} on {verdict['images']} unseen {kind}images; "
+            f"the allowance is {verdict['allowance']:g}",
         )
     )
     rows.append(("agreement", str(Estimate(**verdict["agreement"]))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,8 @@ import numpy as np
 
 from kerbsight_export.datasets.dataset import child
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_text
-from kerbsight_runtime.models.preset import class_names
+from kerbsight_runtime.files import PathLike, read_text
+from kerbsight_runtime.models.preset import class_lists, class_names
 from kerbsight_runtime.yaml_file import read_yaml
 
 CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
@@ -44,6 +45,18 @@ def read_class_file(path: Path) -> tuple[str, ...]:
         return class_names(names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def given_class_names(classes: PathLike | Sequence[str] | None) -> tuple[str, ...]:
+    """From a list, a file, names with commas between, or a built-in list's name."""
+    if not isinstance(classes, str | os.PathLike):
+        return class_names(list(classes or ()))
+    text = os.fspath(classes)
+    if "," in text and not os.path.isfile(text):  # noqa: PTH113  (Path.is_file raises on a long list)
+        return tuple(name.strip() for name in text.split(",") if name.strip())
+    if Path(text).suffix or Path(text).is_file():
+        return read_class_file(Path(text))
+    return class_names(text) if text.lower() in class_lists() else (text,)
 
 
 def find_class_names(*folders: Path) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def read_coco(root: Path, split: str | None = None) -> Dataset | None:
     for each in content.annotations:
         if each.category_id not in index or each.image_id not in known:
             raise InputError(
-                f"{path}: an annotation has image {each.image_id} and category {each.category_id}, and one of them is not listed"
+                f"{path}: an annotation's image {each.image_id} or category {each.category_id} is not listed"
             )
         x, y, width, height = each.bbox
         rows[each.image_id].append((x, y, x + width, y + height, index[each.category_id], each.iscrowd))
@@ -95,7 +96,7 @@ def _image_folder(path: Path, first: str) -> Path:
     )
 
 
-def _boxes(path: Path, image: _Image, rows: list[tuple[float, ...]], size: tuple[int, int]) -> Boxes:
+def _boxes(path: Path, image: _Image, rows: Sequence[Sequence[float]], size: tuple[int, int]) -> Boxes:
     if image.width and image.height and (image.width, image.height) != size:
         raise InputError(
             f"{path}: {image.file_name} is listed as {image.width}x{image.height}, but is {size[0]}x{size[1]}"

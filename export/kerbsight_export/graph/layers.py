@@ -29,9 +29,9 @@ def _count(node: onnx.NodeProto, data: tuple[int, ...], weight: tuple[int, ...],
         terms = (
             attribute(node, "equation").decode().replace(" ", "").replace("...", "").split("->")[0].split(",")
         )
-        lengths = {
-            k: n for term, shape in zip(terms, (data, weight)) for k, n in zip(term[::-1], shape[::-1])
-        }  # noqa: B905
+        lengths: dict[str, int] = {}
+        for term, shape in zip(terms, (data, weight), strict=False):
+            lengths.update(zip(reversed(term), reversed(shape), strict=False))
         return max(math.prod(lengths.values()), math.prod(out))
     return math.prod(out) * data[0 if attribute(node, "transA") else -1]
 

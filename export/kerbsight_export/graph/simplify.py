@@ -33,11 +33,25 @@ def fix_inputs(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> N
 def simplify(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     """Fold what is constant, and batch norms into convolutions, with ONNX Runtime's portable rewrites."""
     for _ in range(MAX_ROUNDS):
+        _protect_quantised_weights(model)
         before = len(model.graph.node)
         model = _rewrite(model, name)
         if len(model.graph.node) >= before:
             break
     return with_shapes(model)
+
+
+def _protect_quantised_weights(model: onnx.ModelProto) -> None:
+    """A weight that is also listed as an input is not folded, so its Q/DQ pair stays."""
+    quantised = {
+        node.input[0] for node in model.graph.node if node.op_type.lower().endswith("quantizelinear")
+    }
+    quantised -= {value.name for value in model.graph.input}
+    for tensor in model.graph.initializer:
+        if tensor.name in quantised:
+            model.graph.input.append(
+                onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
 
 
 def with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import onnx
@@ -18,14 +19,16 @@ LARGEST = float(np.finfo(np.float16).max)
 SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
 HEADROOM = 4  # other images reach further than those that were measured
 # These sum or square inside, out of sight of any tensor, or count or index with floats.
-_ALWAYS_FLOAT = ("Reduce", "CumSum", "LayerNorm", "InstanceNorm", "LpNorm", "MeanVariance", "GridSample", "RoiAlign", "TopK", "Cast", "If", "Loop", "Scan")  # fmt: skip
+_ALWAYS_FLOAT = re.compile(
+    r"Reduce.*|.*(?<!Batch)Normalization|CumSum|GridSample|RoiAlign|TopK|Cast|If|Loop|Scan"
+)
 
 
 def _floats(view: GraphView, names: Iterable[str]) -> list[str]:
     return [name for name in names if name in view.specs and view.specs[name].dtype == np.float32]
 
 
-def _takes_half(formals: list[defs.OpSchema.FormalParameter], index: int) -> bool:
+def _takes_half(formals: Sequence[defs.OpSchema.FormalParameter], index: int) -> bool:
     return "tensor(float16)" in formals[min(index, len(formals) - 1)].types
 
 
@@ -38,7 +41,7 @@ def convertible(view: GraphView) -> list[str]:
             all(x in view.specs for x in (*node.input, *node.output) if x),
         )
         halved = [name for index, name in enumerate(node.input) if _takes_half(schema.inputs, index)]
-        if typed and _floats(view, halved) and not node.op_type.startswith(_ALWAYS_FLOAT):
+        if typed and _floats(view, halved) and not _ALWAYS_FLOAT.fullmatch(node.op_type):
             names.append(node.name)
     return names
 

@@ -19,7 +19,7 @@ from kerbsight_export.precision.statistics import Statistics
 from kerbsight_export.precision.weights import Layer, find_layers, round_in_balance, weight_scales
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
 
-MIN_BALANCE_GAIN = 2  # balancing costs a multiplication, so it must divide the error by this much
+MIN_BALANCE_GAIN = 1.25  # balancing costs a multiplication, so it must divide the error by this much
 MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always be
 
 
@@ -125,17 +125,14 @@ class Quantiser:
                     node,
                     [quantised[layer.data], _pair(writer, values, weights.scales, layer.out_axis), *bias],
                 )
-            elif node.op_type == "Add" and any(self._comes_from(name, chosen) for name in node.input):
+            elif node.op_type == "Add":
                 # TensorRT fuses a residual sum into its convolution only if the skip is INT8 too.
                 shared = {
                     name: q for (name, axis), q in quantised.items() if self._inputs[name, axis].gain is None
                 }
+                sides = zip(node.input, reversed(node.input), strict=True)
                 writer.copy(
-                    node,
-                    [
-                        name if self._comes_from(name, chosen) else shared.get(name, name)
-                        for name in node.input
-                    ],
+                    node, [shared.get(x, x) if self._comes_from(other, chosen) else x for x, other in sides]
                 )
             else:
                 writer.copy(node)

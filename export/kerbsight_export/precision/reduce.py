@@ -18,6 +18,7 @@ from kerbsight_runtime.models.integer_kernels import with_integer_kernels
 from kerbsight_runtime.models.runners import Tensors
 
 MIN_INT8_SHARE = 0.5
+GOOD_INT8_SHARE = 0.8  # the search goes below this only if it must
 # The first that reaches the target is taken. Balancing comes last, because it adds work to the graph.
 RECIPES = (
     Recipe("largest value"),
@@ -57,7 +58,8 @@ def to_int8(view: GraphView, inputs: Iterable[Tensors], search: Search) -> Reduc
             return Reduced(graph, str(recipe), [], trials)
     best = min(losses, key=losses.__getitem__)
     quantiser, work = Quantiser(view, stats, best), {name: all_work[name] for name in layers}
-    spare_work = sum(work.values()) - MIN_INT8_SHARE * sum(all_work.values())
+    possible, total = sum(work.values()), sum(all_work.values())
+    spare_work = possible - GOOD_INT8_SHARE * total, possible - MIN_INT8_SHARE * total
     kept = search.fewest_in_float(
         lambda chosen: with_integer_kernels(quantiser.write(chosen)), work, spare_work
     )
@@ -74,5 +76,5 @@ def to_fp16(view: GraphView, inputs: Iterable[Tensors], search: Search) -> Reduc
 
     loss = search.loss(simulated(work), "Trying FP16")
     if loss > search.target and work:
-        kept += search.fewest_in_float(simulated, work, sum(work.values()) / 2)
+        kept += search.fewest_in_float(simulated, work, (sum(work.values()) / 5, sum(work.values()) / 2))
     return Reduced(fp16.to_half(view, set(work) - set(kept)), method, kept, {"FP16 within its range": loss})

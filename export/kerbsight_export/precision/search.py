@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -20,6 +21,8 @@ from kerbsight_runtime.models.model import Model, NotFiniteError
 from kerbsight_runtime.models.runners.cpu import CpuRunner
 
 MAX_IMAGES = 32
+# Shares of the allowance. The rest is room for unseen images and for the verdict's interval.
+TARGET, TIGHT_TARGET = 0.5, 0.65
 GLANCE = 8  # images that are enough to see that a graph is far off
 FAR_OFF = 2  # times the target
 # A heavy model gets fewer images and trials for ranking. The budget is work, not time, so results repeat.
@@ -38,7 +41,7 @@ class Search:
     reference: Model
     samples: Sequence[Sample]
     agreement: Agreement
-    target: float  # points; under the allowance, so that the verdict's interval fits too
+    allowance: float
     threads: int | None
     progress: Progress
     _expected: list[object] = field(init=False)
@@ -51,6 +54,10 @@ class Search:
         self._expected = [
             answer(self.reference, x.images()) for x in tracked(self.samples, "Running FP32", self.progress)
         ]
+
+    @property
+    def target(self) -> float:
+        return TARGET * self.allowance
 
     def loss(self, graph: onnx.ModelProto, step: str | None = None, images: int = MAX_IMAGES) -> float:
         """Points lost. It stops early once the graph is far off."""
@@ -68,29 +75,33 @@ class Search:
                 break
         return loss
 
-    def fewest_in_float(self, write: Write, work: Mapping[str, int], spare_work: float) -> list[str]:
-        """The layers to keep in float, worst first, with at most `spare_work` multiply-adds between them.
+    def fewest_in_float(
+        self, write: Write, work: Mapping[str, int], spare_work: tuple[float, float]
+    ) -> list[str]:
+        """The layers to keep in float, worst first. If no choice reaches the target, the safest that fits.
 
-        `work` has each layer's multiply-adds. If no choice reaches the target, this is the safest that fits.
+        `work` has each layer's multiply-adds. The first of `spare_work` is how many of them may stay in float
+        for the sake of a wide margin, and the second is how many may at all.
         """
-        harm, total = self._harm(write, work), max(sum(work.values()), 1)
-        ranked = []
-        for name in sorted(work, key=lambda name: -harm[name] / (work[name] / total + 1 / len(work))):
-            if work[name] <= spare_work:
-                ranked.append(name)
-                spare_work -= work[name]
+        # Suppression turns a small change into a jump now and then, which would blur the ranking.
+        glance = replace(self, reference=self.reference.but(nms_iou=None), samples=self.samples[:GLANCE])
+        harm, total = glance._harm(write, work), max(sum(work.values()), 1)
+        ranked = sorted(work, key=lambda name: -harm[name] / (work[name] / total + 1 / len(work)))
 
-        def passes(count: int) -> bool:
-            graph = write(set(work) - set(ranked[:count]))
-            return self.loss(graph, f"Trying {count} layers in float") <= self.target
+        @functools.cache
+        def loss(kept: tuple[str, ...]) -> float:
+            return self.loss(write(set(work) - set(kept)), f"Trying {len(kept)} layers in float")
 
-        too_few, enough = 0, min(1, len(ranked))
-        while enough < len(ranked) and not passes(enough):
-            too_few, enough = enough, min(2 * enough, len(ranked))
-        while enough - too_few > max(1, enough // 8):
-            middle = (too_few + enough) // 2
-            too_few, enough = (too_few, middle) if passes(middle) else (middle, enough)
-        return ranked[:enough]
+        cheap, dear = (_within(ranked, work, limit) for limit in spare_work)
+        choices = [
+            (cheap, self.target),
+            (cheap, TIGHT_TARGET * self.allowance),
+            (dear, TIGHT_TARGET * self.allowance),
+        ]
+        for layers, target in choices:
+            if loss(layers) <= target:
+                return list(_shortest(layers, lambda kept, target=target: loss(kept) <= target))  # type: ignore[misc]
+        return list(dear)
 
     def _harm(self, write: Write, work: Mapping[str, int]) -> dict[str, float]:
         """What each layer loses alone. Runs of layers are tried together, and the worst run is halved."""
@@ -113,3 +124,24 @@ class Search:
             groups[group] = self.loss(write(group), images=images)
         groups |= {group: self.loss(write(group), images=images) for group in waiting}
         return {name: loss / len(group) for group, loss in groups.items() for name in group}
+
+
+def _within(ranked: Sequence[str], work: Mapping[str, int], spare: float) -> tuple[str, ...]:
+    """The layers in their order, without those that would overdraw the spare multiply-adds."""
+    kept = []
+    for name in ranked:
+        if work[name] <= spare:
+            kept.append(name)
+            spare -= work[name]
+    return tuple(kept)
+
+
+def _shortest(layers: tuple[str, ...], passes: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
+    """The shortest start of the layers that passes, given that all of them do. Most models need few."""
+    too_few, enough = 0, 1
+    while enough < len(layers) and not passes(layers[:enough]):
+        too_few, enough = enough, min(2 * enough, len(layers))
+    while enough - too_few > max(1, enough // 8):
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if passes(layers[:middle]) else (middle, enough)
+    return layers[:enough]

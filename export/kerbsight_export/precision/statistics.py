@@ -1,4 +1,4 @@
-"""What a float model's activations look like on the calibration data. The size does not grow with the data."""
+"""A float model's activations on the calibration data, in a size that does not grow with the data."""
 
 from __future__ import annotations
 

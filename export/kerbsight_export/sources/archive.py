@@ -37,7 +37,17 @@ _TEXTS = {
 }
 _TEXTS["as_operator"] = _TEXTS["target"]
 _IMPORTING_KEYS = {"__enum__", "default_factory_module"}
-_ARITHMETIC = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop, ast.keyword, ast.Load)  # fmt: skip
+_ARITHMETIC = (
+    ast.Expression,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.operator,
+    ast.unaryop,
+    ast.cmpop,
+    ast.keyword,
+    ast.Load,
+)
 _SYMBOLS = re.compile(
     r"[a-z]{1,2}\d+|Symbol|Integer|Float|Rational|Add|Mul|Pow|Mod|PythonMod|Max|Min|\w*Div|\w*ToInt|ToFloat"
     r"|Equality|Unequality|\w*Than|And|Or|Not|true|false"
@@ -64,7 +74,7 @@ def open_archive(path: Path) -> TorchModule:
 
 
 def _rebuilt(content: io.BytesIO) -> io.BytesIO:
-    rebuilt, examples = io.BytesIO(), io.BytesIO()
+    rebuilt = io.BytesIO()
     with PT2ArchiveReader(content) as reader, PT2ArchiveWriter(rebuilt) as writer:
         for name in (_GRAPH, *_INDEXES):
             writer.write_string(name, json.dumps(_checked(json.loads(reader.read_bytes(name)))))
@@ -74,8 +84,7 @@ def _rebuilt(content: io.BytesIO) -> io.BytesIO:
                 raise _Unsafe("pickled objects")
             for file in {f"{name.rpartition('/')[0]}/{entry['path_name']}" for entry in entries}:
                 writer.write_bytes(file, reader.read_bytes(file))
-        torch.save(None, examples)
-        writer.write_bytes(_EXAMPLES, examples.getvalue())
+        writer.write_bytes(_EXAMPLES, b"")
     rebuilt.seek(0)
     return rebuilt
 

@@ -1,4 +1,4 @@
-"""A transformers model, from the Hugging Face hub or a folder, as a source. Its repository's code never runs."""
+"""A transformers model from the Hugging Face hub or a folder. Its repository's own code never runs."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def load_pretrained(name: str) -> Any:
     kind = getattr(transformers, config.architectures[0]) if config.architectures else None
     if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
         raise ValueError("its config.json names no model class of transformers")
-    model, loading = kind.from_pretrained(
+    loaded: Any = kind.from_pretrained(
         name,
         config=config,
         dtype=torch.float32,
@@ -65,6 +65,7 @@ def load_pretrained(name: str) -> Any:
         output_loading_info=True,
         **options,
     )
+    model, loading = loaded
     if loading["missing_keys"]:  # transformers would leave them random
         raise ValueError(f"its weights lack {min(loading['missing_keys'])}")
     return model.eval()
@@ -76,8 +77,8 @@ def _without_timm(config: Any) -> dict[str, Any]:
     if getattr(backbone, "backbone", None) not in _RESNET_DEPTHS or getattr(backbone, "output_stride", None):
         return {}
     assert backbone is not None
-    config.backbone_config = transformers.ResNetConfig(
-        depths=_RESNET_DEPTHS[backbone.backbone], out_indices=list(backbone.out_indices)
+    config.backbone_config = transformers.AutoConfig.for_model(
+        "resnet", depths=_RESNET_DEPTHS[backbone.backbone], out_indices=list(backbone.out_indices)
     )
     return {"key_mapping": _RESNET_KEYS}
 

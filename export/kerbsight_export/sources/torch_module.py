@@ -90,7 +90,7 @@ class TorchModule:
         return {name: tensor.detach() for name, tensor in outputs.items()}
 
     def to_onnx(self, example: Tensors) -> onnx.ModelProto:
-        names = {"input_names": list(example), "output_names": list(self._outputs(example))}
+        names: dict[str, Any] = {"input_names": list(example), "output_names": list(self._outputs(example))}
         with _quiet(), torch.no_grad():
             try:
                 program = torch.export.export(_Flat(self._module), self._arguments(example), strict=False)
@@ -99,7 +99,7 @@ class TorchModule:
             try:
                 converted = torch.onnx.export(
                     program, dynamo=True, opset_version=18, optimize=False, verbose=False, **names
-                )  # type: ignore[arg-type]
+                )
             except Exception as error:
                 raise InputError(f"{self.name}: {_conversion_failure(error, program)}") from error
         assert converted is not None
@@ -134,10 +134,11 @@ def _conversion_failure(error: BaseException, program: ExportedProgram) -> str:
     text = "\n".join(map(str, causes))
     if not (failed := re.search(r"translating node %(\w+) .*?target=([\w.]+)", text)):
         return f"cannot be converted to ONNX: {first_line(causes[-1])}"
-    nodes = program.run_decompositions({}).graph.nodes
-    node = next((x for x in nodes if x.name == failed[1]), None)
+    operator = failed[2].removeprefix("torch.ops.")
+    nodes = [*program.graph.nodes, *program.run_decompositions().graph.nodes]
+    node = next((x for x in nodes if str(x.target) == operator), None)
     layer = _layer([path for path, _ in node.meta.get("nn_module_stack", {}).values()]) if node else failed[1]
-    return f"operator {failed[2].removeprefix('torch.ops.')} in layer {layer!r} has no ONNX form"
+    return f"operator {operator} in layer {layer!r} has no ONNX form"
 
 
 def first_line(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_bytes
@@ -32,7 +32,7 @@ class Metadata(Record):
     version: int = VERSION
     preset: Preset
     precision: Precision = "fp32"
-    report: dict[str, Any] = {}
+    report: dict[str, Any] = Field(default_factory=dict)
     probes: tuple[Probe, ...] = ()
     probe_tolerance: float = 0  # the largest distance from the probes' answers that a runner may have
 

@@ -24,7 +24,7 @@ class Model:
     def __init__(self, runner: Runner, metadata: Metadata, name: str = "model") -> None:
         self.runner, self.metadata, self.name = runner, metadata, name
         self.preset = preset = metadata.preset
-        with self._blaming_preset():
+        with blaming(self.name, self.preset):
             self.task, self._decode = bind_decoder(preset)
             self.output_names = select_outputs(preset, [spec.name for spec in runner.outputs])
             self.preprocessor = Preprocessor(preset, runner.inputs) if preset.inputs else None
@@ -79,7 +79,7 @@ class Model:
             # NaN fails every threshold, so it would read as an empty street.
             if not all(np.isfinite(x).all() for x in chosen):
                 raise NotFiniteError(f"{self.name}: the model's output holds NaN or infinity")
-        with self._blaming_preset():
+        with blaming(self.name, self.preset):
             return self._decode(chosen, DecodeContext(self.preset, placement, images))
 
     def _checked(self, images: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -92,12 +92,14 @@ class Model:
             raise InputError(f"the left and right images differ in size: {sizes}")
         return checked
 
-    @contextmanager
-    def _blaming_preset(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self.name}: preset {self.preset.name} does not fit: {error}") from error
+
+@contextmanager
+def blaming(name: str, preset: Preset) -> Iterator[None]:
+    """Says of an InputError which model and preset do not fit each other."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: preset {preset.name} does not fit: {error}") from error
 
 
 class NotFiniteError(KerbsightError):

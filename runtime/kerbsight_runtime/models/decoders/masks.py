@@ -28,6 +28,11 @@ def class_logits(
     logits = np.ascontiguousarray(outputs[0][0].transpose(2, 0, 1)) if channels_last else outputs[0][0]
     if len(logits) < 2 or logits.dtype.kind != "f":
         raise InputError("it reads a map of logits for each class, but the model gives one map or class ids")
+    coarseness = np.divide(context.placement.network, logits.shape[:0:-1])
+    if coarseness.max() > 2 * coarseness.min():
+        raise InputError(
+            f"an output of {list(outputs[0].shape)} is not shaped like the image; check options.channels_last"
+        )
     names = context.names(len(logits))
     if len(logits) == 2:
         second = to_image(logits[1] - logits[0], context.placement, align_corners) > 0

@@ -104,7 +104,10 @@ def bind_decoder(preset: Preset) -> tuple[Task, Callable[[list[np.ndarray], Deco
             f"no decoder {preset.decoder!r} is registered; there are {', '.join(sorted(_DECODERS))}"
         )
     task, function = _DECODERS[preset.decoder]
-    known, hints = list(inspect.signature(function).parameters)[2:], get_type_hints(function)
+    known, hints = (
+        list(inspect.signature(function).parameters)[2:],
+        get_type_hints(function, include_extras=True),
+    )
     options = {}
     for key, value in preset.options.items():
         if key not in known:

@@ -1,4 +1,4 @@
-# HITNet's colour models in the community's channels-first export.
+# HITNet's colour models.
 decoder: disparity
 options: {channels_last: true}
 inputs: [pair]
