@@ -31,6 +31,9 @@ class SectorState(Word):
     OBSTACLE = "obstacle"
 
 
+_STATES = np.array([state.value for state in SectorState])
+
+
 @dataclass(frozen=True, eq=False)
 class Sectors:
     """72 directions from the body origin, counter-clockwise, with index 36 straight ahead.
@@ -50,14 +53,17 @@ class Sectors:
         return BEARINGS_RAD
 
     @classmethod
+    def measured(
+        cls, range_m: np.ndarray, clear_m: np.ndarray, in_view: np.ndarray, max_range_m: float
+    ) -> Sectors:
+        """The one place where states are decided: clear takes a measured free way and no obstacle."""
+        range_m, clear_m = range_m.astype(np.float32), np.where(clear_m > 0, clear_m, 0).astype(np.float32)
+        state = _STATES[np.where(np.isnan(range_m), clear_m > 0, 2)]
+        return cls(state, range_m, np.fmin(clear_m, range_m), in_view, max_range_m)
+
+    @classmethod
     def unknown(cls, in_view: np.ndarray, max_range_m: float) -> Sectors:
-        return cls(
-            np.full(SECTOR_COUNT, SectorState.UNKNOWN.value, "<U8"),
-            np.full(SECTOR_COUNT, np.nan, np.float32),
-            np.zeros(SECTOR_COUNT, np.float32),
-            in_view,
-            max_range_m,
-        )
+        return cls.measured(np.full(SECTOR_COUNT, np.nan), np.zeros(SECTOR_COUNT), in_view, max_range_m)
 
 
 @dataclass(frozen=True, eq=False)

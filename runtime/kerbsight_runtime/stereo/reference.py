@@ -31,9 +31,12 @@ def match(left: Array, right: Array, max_disparity: int, across: Array, down: Ar
     filled = fill(coarse, kept)
     tall = median(filled, [(y, 0) for y in (-4, -2, 0, 2, 4)])
     centre = np.where(kept, median(filled), tall)
-    result = median(refine(one, other, centre, max_disparity, across, down))
+    fine, sharpness = refine(one, other, centre, max_disparity, across, down)
+    result = median(fine)
     height, width = left.shape[:2]
-    confidence = doubled(rate(result, margin, kept))[:height, :width].astype(np.uint8)
+    confidence = doubled(rate(result, margin, sharpness, kept | (sharpness >= T.sure_sharpness)))[
+        :height, :width
+    ].astype(np.uint8)
     pixels = (enlarged(result)[:height, :width] / 256).astype(np.float32)
     return Disparity(pixels, confidence >= T.min_confidence, confidence, max_disparity)
 
@@ -73,7 +76,7 @@ def search(left: View, right: View, levels: int, across: Array, down: Array) -> 
     cost = smoothed(cost << 7, along, between)
     best, lowest = cost.argmin(2), cost.min(2)
     rival = np.where(abs(level - best[..., None]) > 1, cost, NEVER).min(2)
-    margin = ratio(255 * (rival - lowest), rival + T.margin_floor)
+    margin = lead(lowest, rival)
 
     # The right view's choice among the same costs must be within one level.
     padded = np.pad(cost, ((0, 0), (levels, levels), (0, 0)), constant_values=NEVER)
@@ -85,10 +88,12 @@ def search(left: View, right: View, levels: int, across: Array, down: Array) -> 
     return 32 * best + offset(before, lowest, after, 16), margin, kept
 
 
-def refine(left: View, right: View, centre: Array, max_disparity: int, across: Array, down: Array) -> Array:
-    """16 disparities around `centre`, from the full-size images. Disparity d is in lane d % 16."""
+def refine(
+    left: View, right: View, centre: Array, max_disparity: int, across: Array, down: Array
+) -> tuple[Array, Array]:
+    """16 disparities around `centre`, from the full-size images. Gives the winner and how sharp it is."""
     first = np.clip(((centre + 8) >> 4) - 7, 0, max_disparity - BAND)
-    rank = (np.arange(BAND) - first[..., None]) % BAND
+    rank = (np.arange(BAND) - first[..., None]) % BAND  # disparity d is in lane d % 16
     tried = doubled(first[..., None] + rank)
     cost = census_cost(left.grey, right.grey, FINE_CENSUS, tried) * T.fine_census
     cost += (
@@ -108,7 +113,9 @@ def refine(left: View, right: View, centre: Array, max_disparity: int, across: A
     away = np.minimum(abs(16 * (first[..., None] + rank) - centre[..., None]), T.prior_cap)
     won = (np.minimum(cost + away * T.prior, NEVER) & ~15 | rank).min(2) & 15
     costs = [pick(cost, (first + at) % BAND) for at in (abs(won - 1), won, 15 - abs(14 - won))]
-    return 16 * (first + won) + offset(costs[0], costs[1], costs[2], 8)
+    flank = np.minimum(*(pick(cost, (first + won + side) % BAND) for side in (-3, 3)))
+    fine = 16 * (first + won) + offset(costs[0], costs[1], costs[2], 8)
+    return fine, lead(costs[1], np.maximum(flank, costs[1]))
 
 
 def smoothed(cost: Array, along: Step, between: Step) -> Array:
@@ -149,8 +156,8 @@ def fill(coarse: Array, kept: Array) -> Array:
     return np.where(lower == NEVER, 0, lower)
 
 
-def rate(result: Array, margin: Array, kept: Array) -> Array:
-    """Neighbours that agree, plus the lead. A thin thing that stands out passes on its lead alone."""
+def rate(result: Array, margin: Array, sharpness: Array, kept: Array) -> Array:
+    """Neighbours that agree, plus both leads. A thin thing that stands out passes on a sharp match alone."""
     evidence = np.where(kept, result, UNKEPT)
     votes = sum(
         abs(near(evidence, 2 * y, 2 * x) - result) <= T.agree_step + T.agree_slant * abs(y)
@@ -163,8 +170,9 @@ def rate(result: Array, margin: Array, kept: Array) -> Array:
         runs_on = [abs(near(evidence, k * length[0], k * length[1]) - result) <= 16 for k in (-1, 1)]
         return np.all(stands_out + runs_on, axis=0)
 
-    floor = T.min_confidence * ((thin((0, 8), (2, 0)) | thin((8, 0), (0, 4))) & (margin >= T.thin_margin))
-    score = np.clip(T.agree_weight * votes + np.minimum(margin, T.margin_cap), floor, 255)
+    floor = T.min_confidence * ((thin((0, 8), (2, 0)) | thin((8, 0), (0, 4))) & (sharpness >= T.thin_margin))
+    leads = np.minimum(margin, T.margin_cap) + np.minimum(sharpness, T.sharpness_cap)
+    score = np.clip(T.agree_weight * votes + leads, floor, 255)
     return score * (kept & (result <= 32 * np.arange(result.shape[1])))
 
 
@@ -178,17 +186,17 @@ def enlarged(cells: Array) -> Array:
 
 def census_cost(left: Array, right: Array, offsets: list[tuple[int, int]], disparities: Array) -> Array:
     bits = [(near(left, *to) < left, near(right, *to) < right) for to in offsets]
-    return np.sum([one[..., None] ^ shifted(other, disparities) for one, other in bits], 0, np.int32)
+    return np.sum([one[..., None] ^ shifted(other, disparities, False) for one, other in bits], 0, np.int32)
 
 
 def difference(left: Array, right: Array, disparities: Array, cap: int) -> Array:
-    return np.minimum(abs(left[..., None] - shifted(right, disparities)), cap)
+    return np.minimum(abs(left[..., None] - shifted(right, disparities, 128)), cap)
 
 
-def shifted(right: Array, disparities: Array) -> Array:
-    """What each left pixel meets at each disparity. Beyond the image's edge that is zero."""
+def shifted(right: Array, disparities: Array, blank: int) -> Array:
+    """What each left pixel meets at each disparity. Beyond the image's edge that is a blank surface."""
     x = np.arange(right.shape[1])[:, None] - disparities
-    return right[np.arange(len(right))[:, None, None], np.maximum(x, 0)] * (x >= 0)
+    return np.where(x >= 0, right[np.arange(len(right))[:, None, None], np.maximum(x, 0)], blank)
 
 
 def gradient(grey: Array) -> Array:
@@ -227,6 +235,10 @@ def scale(value: Array, q15: Array | int) -> Array:
 def ratio(above: Array, below: Array) -> Array:
     """Division as vector units do it: in float32, then cut towards zero."""
     return (above.astype(np.float32) / below.astype(np.float32)).astype(np.int32)
+
+
+def lead(best: Array, rival: Array) -> Array:
+    return ratio(255 * (rival - best), rival + T.margin_floor)
 
 
 def offset(before: Array, best: Array, after: Array, steps: int) -> Array:

@@ -57,21 +57,22 @@ void settle(const Job& job, int begin, int end, i16* scratch) {
 
 void smooth(const Job& job, int begin, int end, i16* scratch) {
   const int cols = job.cols;
+  const u8 sure = u8(job.tuning.sure_sharpness);
   for (int y = begin; y < end; ++y) {
-    const u8* kept = job.kept[y];
+    const u8 *kept = job.kept[y], *sharpness = job.sharpness[y];
     i16 *result = job.result[y], *evidence = job.evidence[y];
     median3x3(job.fine, y, cols, result, scratch);
     KS_VECTORISE
     for (int x = 0; x < cols; ++x) {
       const i16 value = result[x];
-      evidence[x] = kept[x] ? value : kUnkept;
+      evidence[x] = kept[x] | (sharpness[x] >= sure) ? value : kUnkept;
     }
     extend(result, cols), extend(evidence, cols);
   }
 }
 
-// Confidence is the share of 7x7 neighbours that agree, plus the winner's lead. A thin thing has few
-// neighbours of its own, so it passes on its lead if it stands out on both sides and runs on along itself.
+// Confidence is the share of 7x7 neighbours that agree, plus both winners' leads. A thin thing has few
+// neighbours of its own, so it passes on a sharp match if it stands out on both sides and runs on along itself.
 KS_INLINE void rate(const Job& job, int y, i16* votes) {
   const Tuning t = job.tuning;
   const int cols = job.cols;
@@ -93,16 +94,17 @@ KS_INLINE void rate(const Job& job, int y, i16* votes) {
   const i16 *top = job.result[y - 8], *bottom = job.result[y + 8];
   const i16 step = i16(t.thin_step), weight = i16(t.agree_weight), cap = i16(t.margin_cap);
   const i16 pass = i16(t.min_confidence), thin_margin = i16(t.thin_margin);
-  const u8* margin = job.margin[y];
+  const i16 sharp_cap = i16(t.sharpness_cap);
+  const u8 *margin = job.margin[y], *sharpness = job.sharpness[y];
   u8* trust = job.trust[y];
   KS_VECTORISE
   for (int x = 0; x < cols; ++x) {
-    const i16 d = own[x], behind = i16(d - step), lead = margin[x];
+    const i16 d = own[x], behind = i16(d - step), ahead = margin[x], sharp = sharpness[x];
     const bool upright = (max(own[x - 8], own[x + 8]) < behind) & (max(apart(over[x], d), apart(under[x], d)) <= 16);
     const bool level = (max(top[x], bottom[x]) < behind) &
                        (max(apart(evidence[x - 4], d), apart(evidence[x + 4], d)) <= 16);
-    const i16 floor = (upright | level) & (lead >= thin_margin) ? pass : i16(0);
-    const i16 score = clamp<i16>(i16(weight * votes[x] + min(lead, cap)), floor, 255);
+    const i16 floor = (upright | level) & (sharp >= thin_margin) ? pass : i16(0);
+    const i16 score = clamp<i16>(i16(weight * votes[x] + min(ahead, cap) + min(sharp, sharp_cap)), floor, 255);
     trust[x] = (evidence[x] != kUnkept) & (d <= 32 * x) ? u8(score) : u8(0);
   }
 }

@@ -26,7 +26,8 @@ struct Tuning {
   int32_t census, gradient, gradient_cap, chroma, chroma_cap, slant;
   int32_t margin_floor, min_margin, speckle_step, speckle_mass;
   int32_t fine_census, fine_gradient, fine_gradient_cap, fine_across, fine_down, prior, prior_cap;
-  int32_t agree_step, agree_slant, agree_weight, margin_cap, min_confidence, thin_step, thin_margin;
+  int32_t sure_sharpness, agree_step, agree_slant, agree_weight, margin_cap, sharpness_cap, min_confidence;
+  int32_t thin_step, thin_margin;
 };
 
 template <class T>
@@ -44,8 +45,8 @@ struct View {
   Plane<u8> colour[3], half, code[6];  // cells; code is three of census, gradient, two of chroma
 };
 
-// A cell is 2x2 pixels. The right view's `fine` and `code` rows are mirrored and followed by zeros, so that
-// rising disparities lie at rising addresses.
+// A cell is 2x2 pixels. The right view's `fine` and `code` rows are mirrored, so that rising disparities
+// lie at rising addresses, and go on past the image's edge with the codes of a blank surface.
 struct Job {
   Tuning tuning;
   int width, height, channels, max_disparity;
@@ -54,7 +55,7 @@ struct Job {
   View view[2];
   Plane<const i16> across, down;  // Q15 weights between a cell and the one to its left, and above it
   Plane<i16> coarse, filled, centre, fine, result, evidence;  // sixteenths of a pixel
-  Plane<u8> margin, kept, trust;
+  Plane<u8> margin, kept, sharpness, trust;
   float* pixels;
   bool* valid;
   u8* confidence;

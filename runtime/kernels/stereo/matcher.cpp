@@ -89,9 +89,9 @@ Matcher::Matcher(const std::string& path, int max_disparity, int threads, const 
 }
 
 template <class T>
-Plane<T> Matcher::plane(int cols, int rows) {
+Plane<T> Matcher::plane(int cols, int rows, u8 fill) {
   const ptrdiff_t stride = (ptrdiff_t(cols) + 2 * kMargin + 63) / 64 * 64;
-  u8* memory = memory_.emplace_back((stride * rows + kMargin) * sizeof(T) + 64).data();
+  u8* memory = memory_.emplace_back((stride * rows + kMargin) * sizeof(T) + 64, fill).data();
   return {reinterpret_cast<T*>(memory + -uintptr_t(memory) % 64) + kMargin, stride, rows};
 }
 
@@ -104,14 +104,14 @@ void Matcher::allocate(int width, int height, int channels) {
   for (View& view : job.view) {
     view.grey = plane<u8>(2 * cols, 2 * rows);
     view.half = plane<u8>(cols, rows);
-    for (auto& fine : view.fine) fine = plane<u8>(2 * cols + job.max_disparity, 2 * rows);
+    for (int i = 0; i < 2; ++i) view.fine[i] = plane<u8>(2 * cols + job.max_disparity, 2 * rows, i < 1 ? 0 : 128);
     for (auto& colour : view.colour) colour = plane<u8>(cols, rows);
-    for (auto& code : view.code) code = plane<u8>(cols + job.lanes, rows);
+    for (int i = 0; i < 6; ++i) view.code[i] = plane<u8>(cols + job.lanes, rows, i < 3 ? 0 : 128);
   }
   for (auto* words : {&across_, &down_, &job.coarse, &job.filled, &job.centre, &job.fine, &job.result, &job.evidence}) {
     *words = plane<i16>(cols, rows);
   }
-  for (auto* bytes : {&job.margin, &job.kept, &job.trust}) *bytes = plane<u8>(cols, rows);
+  for (auto* bytes : {&job.margin, &job.kept, &job.sharpness, &job.trust}) *bytes = plane<u8>(cols, rows);
   speckles_.resize(job);
   // The strips depend on the height alone, so that any number of threads gives the same result.
   strips_ = 2 * ((rows + 127) / 128);

@@ -34,7 +34,7 @@ class Matcher {
  private:
   void allocate(int width, int height, int channels);
   template <class T>
-  Plane<T> plane(int cols, int rows);
+  Plane<T> plane(int cols, int rows, u8 fill = 0);
 
   const Path* path_ = nullptr;
   int threads_, strips_ = 0;

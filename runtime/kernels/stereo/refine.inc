@@ -53,7 +53,7 @@ KS_INLINE void choose_in_band(const Job& job, int y, const i16* band, const i16*
   const int cols = job.cols;
   const i16* centre = job.centre[y];
   const Words prior = words(i16(job.tuning.prior)), prior_cap = words(i16(job.tuning.prior_cap));
-  i16 *rank = spare, *before = rank + cols, *best = before + cols, *after = best + cols, *fine = job.fine[y];
+  i16 *rank = spare, *before = rank + cols, *best = before + cols, *after = best + cols, *flank = after + cols;
   for (int x = 0; x < cols; ++x) {
     const Words ranks = both(sub(load(kLanes), words(band[x])), words(15));
     const Words away = magnitude(sub(times(ranks, words(16)), words(i16(centre[x] - 16 * band[x]))));
@@ -66,9 +66,16 @@ KS_INLINE void choose_in_band(const Job& job, int y, const i16* band, const i16*
     before[x] = cost[(rank[x] > 0 ? d - 1 : d + 1) & 15];
     best[x] = cost[d & 15];
     after[x] = cost[(rank[x] < 15 ? d + 1 : d - 1) & 15];
+    flank[x] = min(cost[(d - 3) & 15], cost[(d + 3) & 15]);
   }
+  const int floor = job.tuning.margin_floor;
+  i16* fine = job.fine[y];
+  u8* sharpness = job.sharpness[y];
   KS_VECTORISE
-  for (int x = 0; x < cols; ++x) fine[x] = i16(16 * (band[x] + rank[x]) + offset(before[x], best[x], after[x], 8));
+  for (int x = 0; x < cols; ++x) {
+    fine[x] = i16(16 * (band[x] + rank[x]) + offset(before[x], best[x], after[x], 8));
+    sharpness[x] = u8(lead(best[x], max(flank[x], best[x]), floor));
+  }
   extend(fine, cols);
 }
 

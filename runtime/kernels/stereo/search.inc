@@ -122,10 +122,10 @@ void choose(const Job& job, int y, const i16* row, i16* spare) {
   u8 *margin = job.margin[y], *kept = job.kept[y];
   KS_VECTORISE
   for (int x = 0; x < cols; ++x) {
-    const int lead = int(float(255 * (rival[x] - lowest[x])) / float(rival[x] + floor));
+    const int ahead = lead(lowest[x], rival[x], floor);
     coarse[x] = i16(32 * level[x] + offset(before[x], lowest[x], after[x], 16));
-    margin[x] = u8(lead);
-    kept[x] = u8(agrees[x] & (lead >= min_margin) & (level[x] <= x) & (level[x] < levels - 1));
+    margin[x] = u8(ahead);
+    kept[x] = u8(agrees[x] & (ahead >= min_margin) & (level[x] <= x) & (level[x] < levels - 1));
   }
 }
 

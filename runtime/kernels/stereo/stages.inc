@@ -42,6 +42,9 @@ KS_INLINE int offset(int before, int best, int after, int steps) {
   return clamp(int(float(steps * (before - after)) / float(max(max(before, after) - best, 1))), -steps, steps);
 }
 
+// How far the best cost is below a rival's, in 255ths of the rival's.
+KS_INLINE int lead(int best, int rival, int floor) { return int(float(255 * (rival - best)) / float(rival + floor)); }
+
 constexpr i16 kLanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
 #include "features.inc"

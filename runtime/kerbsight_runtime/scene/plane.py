@@ -1,0 +1,83 @@
+"""The plane that a ground vehicle stands on, found anew in each frame."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.vehicle import Mount
+
+SAMPLES = 1500
+CANDIDATES = 64
+FIT_PX = 0.6  # how far from the plane a measured disparity may be
+MIN_SHARE = 0.04  # of the image that must be measured and on the plane
+MAX_TILT_RAD = math.radians(14)  # from the configured mount
+MAX_HEIGHT_RATIO = 1.45
+# With no mount to go by, the camera is taken to be upright and to look ahead or down.
+LOOSE_PRIOR = Mount(pitch_down_rad=math.radians(20))
+LOOSE_TILT_RAD = math.radians(32)
+
+_RIDGE = 1e-9 * np.eye(3)
+_VOTERS = (np.arange(200) + 0.5) / 200
+_PICKS = np.random.default_rng(0).random((CANDIDATES, 3))
+
+
+def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Mount | None) -> Mount | None:
+    """The camera's pose over the ground, or None if there is no credible ground.
+
+    A plane with unit normal n (pointing down, in the optical frame) at distance h has the disparity
+    baseline / h × n · (x, y, focal), with x and y from the principal point. The fit is in disparity, where
+    the error is the same near and far.
+    """
+    stride = max(1, round(math.sqrt(pixels.size / SAMPLES)))
+    grid = np.s_[stride // 2 :: stride, stride // 2 :: stride]
+    disparity = pixels[grid] + rig.doffs_px
+    row, col = np.nonzero(valid[grid] & (disparity > 1) & np.isfinite(disparity))
+    needed = max(MIN_SHARE * disparity.size, 12)
+    if len(row) < needed:
+        return None
+    disparity = disparity[row, col]
+    rays = np.ones((len(row), 3))
+    rays[:, 0] = (col * stride + stride // 2 - rig.centre_px[0]) / rig.focal_px
+    rays[:, 1] = (row * stride + stride // 2 - rig.centre_px[1]) / rig.focal_px
+    # What is low in the image and straight ahead is most likely what the vehicle stands on.
+    weights = ((row + 1) / (row.max() + 1)) ** 4 / (1 + 4 * rays[:, 0] ** 2)
+
+    running = np.cumsum(weights)
+    triples = np.searchsorted(running, _PICKS * running[-1])
+    corners = rays[triples]
+    solvable = np.abs(np.linalg.det(corners)) > 1e-4
+    planes = np.linalg.solve(corners[solvable], disparity[triples][solvable, :, None])[..., 0]
+    planes = planes[_credible(planes, rig, prior)]
+    if not len(planes):
+        return None
+    voters = np.searchsorted(running, _VOTERS * running[-1])
+    errors = planes @ rays[voters].T - disparity[voters]
+    plane = planes[np.minimum(errors * errors, FIT_PX**2).sum(1).argmin()]
+    for _ in range(3):
+        fit = np.maximum(1 - ((rays @ plane - disparity) / (1.5 * FIT_PX)) ** 2, 0)
+        weighted = rays.T * (fit * np.sqrt(weights))
+        plane = np.linalg.solve(weighted @ rays + _RIDGE, weighted @ disparity)
+    if np.count_nonzero(fit) < needed or not _credible(plane[None], rig, prior)[0]:
+        return None
+
+    size = float(np.linalg.norm(plane))
+    right, down, forward = (plane / size).tolist()
+    base = prior or Mount()
+    position = (*base.position_m[:2], rig.focal_px * rig.baseline_m / size)
+    return replace(
+        base, position_m=position, pitch_down_rad=math.asin(forward), roll_rad=math.atan2(right, down)
+    )
+
+
+def _credible(planes: np.ndarray, rig: StereoRig, prior: Mount | None) -> np.ndarray:
+    sizes = np.linalg.norm(planes, axis=1) + 1e-9
+    alignment = planes @ -(prior or LOOSE_PRIOR).optical_to_body[2] / sizes
+    upright = alignment > math.cos(MAX_TILT_RAD if prior else LOOSE_TILT_RAD)
+    if prior is None or prior.position_m[2] <= 0:
+        return upright
+    ratio = rig.focal_px * rig.baseline_m / sizes / prior.position_m[2]
+    return upright & (ratio < MAX_HEIGHT_RATIO) & (ratio > 1 / MAX_HEIGHT_RATIO)
