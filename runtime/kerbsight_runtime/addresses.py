@@ -6,6 +6,7 @@ import re
 from urllib.parse import parse_qsl
 
 from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.passwords import without_passwords
 from kerbsight_runtime.yaml_file import ModelT, validate
 
 
@@ -19,5 +20,5 @@ def options_of(address: str, model: type[ModelT]) -> ModelT:
     pairs = parse_qsl(address.partition("?")[2], keep_blank_values=True)
     options = {name.lower(): value for name, value in pairs}
     if len(options) < len(pairs):
-        raise InputError(f"{address}: an option is given twice")
-    return validate(options, model, address)
+        raise InputError(f"{without_passwords(address)}: an option is given twice")
+    return validate(options, model, without_passwords(address))

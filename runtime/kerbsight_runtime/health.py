@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 
 from kerbsight_runtime.images import to_grey
+
+Pair = tuple[np.ndarray, np.ndarray]
 
 BANDS = 24  # thin strips, spread over the height, in which the views are compared
 MAX_BAND_WIDTH = 640
@@ -15,37 +19,79 @@ SURE_LEAD = 3.0  # of either over the other, to settle it
 MIN_BACKWARD_SHARE = 0.03  # of a thumbnail's pixels
 DETAIL_STEPS = (28, 48)  # grey levels of curvature in a thumbnail, for a quiet sensor and a noisy one
 MIN_DETAIL_SHARE = 0.002
-BLACK_LEVEL = 25
+BLACK_LEVEL, WHITE_LEVEL = 25, 230
+MAX_COPY_DIFFERENCE = 6  # grey levels, on average
 
 
 class ViewHealth:
     """One for each camera. `sees_ground` rules out a scene that is all too far away to show disparity."""
 
-    def __init__(self, sees_ground: bool) -> None:
-        self._sees_ground = sees_ground
-        self._previous: tuple[np.ndarray, np.ndarray] | None = None
+    def __init__(self, sees_ground: bool, other_way: Callable[[Pair], Pair] | None = None) -> None:
+        """`other_way` rectifies a raw pair as if its views were swapped. Through each other's lens models,
+        swapped views do not match at all."""
+        self._sees_ground, self._other_way = sees_ground, other_way
+        self._previous: tuple[np.ndarray, ...] = ()
         self._swapped = False
 
-    def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[str, ...]:
-        previous, self._previous = self._previous, (left, right)
-        identical = _same(left, right)
+    def __call__(
+        self, left: np.ndarray, right: np.ndarray | None, raw: Pair | None = None
+    ) -> tuple[str, ...]:
+        """`raw` is the pair before it was rectified, which would hide a copy."""
+        views: tuple[np.ndarray, ...] = raw or ((left,) if right is None else (left, right))
+        previous, self._previous = self._previous, views
+        frozen = any(_same(view, earlier) for view, earlier in zip(views, previous, strict=False))
+        if right is None:
+            return _blank(views) or (("frozen",) if frozen else ())
+        identical = _same(*views)
         correlation = _correlate(left, right)
-        shifts = correlation.argmax(axis=1)[correlation.max(axis=1) > MATCH_SIGMAS]
         forward, backward = _evidence(correlation)
         # Views that match each other show something, however faint. The others must show detail.
-        matched = not identical and (len(shifts) > 0 or forward > SURE_LEAD * backward)
-        if not matched and (blank := [view for view in (left, right) if _lacks_detail(view)]):
-            return ("black" if min(view[::8, ::8].mean() for view in blank) < BLACK_LEVEL else "covered",)
-        if identical or (self._sees_ground and len(shifts) >= BANDS // 2 and not shifts.any()):
+        matched = not identical and (correlation.max() > MATCH_SIGMAS or forward > SURE_LEAD * backward)
+        if not matched and (blank := _blank(views)):
+            return blank
+        if identical or (
+            self._sees_ground
+            and _one_picture(views, correlation if views[1] is right and views[0] is left else None)
+        ):
             return ("identical",)
-        if previous and (_same(left, previous[0]) or _same(right, previous[1])):
+        if frozen:
             return ("frozen",)
         # Cables do not swap back by themselves, so the verdict stands until the views say otherwise.
-        if forward > CLEAR_LEAD * backward:
+        plain = forward > CLEAR_LEAD * backward
+        if raw and self._other_way and (self._swapped or not plain):
+            other = forward_evidence(*self._other_way(raw))
+            self._swapped |= other > CLEAR_LEAD * max(forward, backward)
+            plain &= forward > other
+        if plain:
             self._swapped = False
         elif not self._swapped:
             self._swapped = backward > SURE_LEAD * forward or _blocks_match_backward(left, right)
         return ("swapped",) if self._swapped else ()
+
+
+def forward_evidence(left: np.ndarray, right: np.ndarray) -> float:
+    """How well a rectified pair matches at positive disparity."""
+    return _evidence(_correlate(left, right))[0]
+
+
+def _blank(views: tuple[np.ndarray, ...]) -> tuple[str, ...]:
+    levels = [view[::8, ::8].mean() for view in views if _lacks_detail(view)]
+    if not levels:
+        return ()
+    return (
+        "black" if min(levels) < BLACK_LEVEL else "blown_out" if max(levels) > WHITE_LEVEL else "covered",
+    )
+
+
+def _one_picture(views: tuple[np.ndarray, ...], correlation: np.ndarray | None) -> bool:
+    """One picture that was compressed twice, say: it matches itself with no shift, in every band."""
+    if correlation is None:
+        rows = views[0][::32], views[1][::32]
+        if cv2.norm(*rows, cv2.NORM_L1) > MAX_COPY_DIFFERENCE * rows[0].size:
+            return False
+        correlation = _correlate(*views)
+    shifts = correlation.argmax(axis=1)[correlation.max(axis=1) > MATCH_SIGMAS]
+    return len(shifts) >= BANDS // 2 and not shifts.any()
 
 
 def _same(one: np.ndarray, other: np.ndarray) -> bool:

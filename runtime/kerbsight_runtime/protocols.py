@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from kerbsight_runtime.clock import Clock
@@ -19,7 +20,7 @@ class Source(Protocol):
     name: str
     live: bool  # False for a file or a simulation, which shows what is not in front of the vehicle
     period_ns: int
-    rig: StereoRig
+    rig: StereoRig  # the loop rectifies the frames with it; a nominal one where there is a single view
     mount: Mount | None
 
     def open(self, clock: Clock) -> None:
@@ -29,6 +30,26 @@ class Source(Protocol):
         """The newest unread frame. If there is none, wait for one until the deadline, then give None."""
 
     def close(self) -> None: ...
+
+
+@dataclass
+class CaptureStatus:
+    """How a live source is doing."""
+
+    fault: str | None = None  # why no frames come, if it is known
+    last_error: str | None = None
+    frames: int = 0
+    reopened: int = 0
+    skewed_pairs: int = 0
+    damaged_frames: int = 0
+    modes: dict[str, dict[str, object]] = field(default_factory=dict)  # of each device, as read back
+
+
+@runtime_checkable
+class Capturing(Protocol):
+    """A source whose frames come in real time, whether or not anyone reads them."""
+
+    status: CaptureStatus
 
 
 class Output(Protocol):

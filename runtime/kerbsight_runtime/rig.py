@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.optics import Lens, Optics, Size
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class StereoRig:
     size: tuple[int, int]  # width, height
     centre_px: tuple[float, float]  # the left view's principal point
     doffs_px: float = 0.0  # the right principal point's x less the left one's
+    optics: Optics | None = field(default=None, repr=False)  # None where the frames come rectified
+    right_first: bool = field(default=False, repr=False)  # the calibration's first camera is on the right
+    notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what the reader had to assume
 
     def __post_init__(self) -> None:
         numbers = (self.focal_px, self.baseline_m, *self.size, *self.centre_px, self.doffs_px)
@@ -33,11 +37,49 @@ class StereoRig:
         return cls(width / 2 / math.tan(fov_rad / 2), baseline_m, size, ((width - 1) / 2, (height - 1) / 2))
 
     @classmethod
-    def load(cls, path: PathLike, size: tuple[int, int] | None = None) -> StereoRig:
-        """Read a calibration file, or a folder that holds one. `size` is that of the frames."""
-        from kerbsight_runtime.calibration import load_rig
+    def load(
+        cls,
+        path: PathLike,
+        size: Size | None = None,
+        *,
+        baseline_m: float | None = None,
+        resized_from: Size | None = None,
+        rectified: bool = False,
+    ) -> StereoRig:
+        """Read a calibration file, or a folder with a format's files. `size` is that of one view.
 
-        return load_rig(path, size)
+        `baseline_m` replaces the file's. `resized_from` says that the frames are a resize of that calibrated
+        mode. `rectified` says that they were already rectified with the file's own projection matrices.
+        """
+        from kerbsight_runtime.calibration import Hints, load_rig
+
+        return load_rig(path, size, hints=Hints(baseline_m, resized_from, rectified))
+
+    @property
+    def raw(self) -> Optics:
+        """The optics of the frames as they come, which are ideal ones where those are rectified."""
+        left = Lens((self.focal_px, self.focal_px), self.centre_px)
+        right = replace(left, centre_px=(self.centre_px[0] + self.doffs_px, self.centre_px[1]))
+        return self.optics or Optics(self.size, left, right)
+
+    def scaled(self, scale: float) -> StereoRig:
+        """The same frames, rectified to a smaller or larger pair."""
+        if scale == 1:
+            return self
+        return replace(
+            self,
+            focal_px=self.focal_px * scale,
+            size=(round(self.size[0] * scale), round(self.size[1] * scale)),
+            centre_px=((self.centre_px[0] + 0.5) * scale - 0.5, (self.centre_px[1] + 0.5) * scale - 0.5),
+            doffs_px=self.doffs_px * scale,
+            optics=self.raw,
+        )
+
+    def rectify(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One pair, ready for the matcher. This builds its maps anew: for a stream, keep a `Rectifier`."""
+        from kerbsight_runtime.alignment import Aligner
+
+        return Aligner(self, correct_drift=False)(left, right)
 
     def depth_m(self, disparity_px: np.ndarray) -> np.ndarray:
         """Distance along the optical axis; infinite where the rays do not meet."""

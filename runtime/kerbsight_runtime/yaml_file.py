@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_text
+from kerbsight_runtime.passwords import without_passwords
 
 MAX_YAML_BYTES = 2**20
 MAX_DEPTH = 32
@@ -60,7 +61,10 @@ def _refuse_repeated_keys(node: yaml.Node | None) -> None:
 
 def read_yaml(path: PathLike) -> Any:
     """The file's one document, as plain values. An empty file gives None."""
-    text = read_text(path, MAX_YAML_BYTES)
+    return parse_yaml(read_text(path, MAX_YAML_BYTES), path)
+
+
+def parse_yaml(text: str, path: PathLike) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -95,7 +99,8 @@ def validate(values: object, model: type[ModelT], origin: str) -> ModelT:
         elif first["type"] == "value_error":
             cause = first["msg"].removeprefix("Value error, ")
         else:
-            cause = f"{first['msg'][0].lower()}{first['msg'][1:]} (found {first['input']!r:.60})"
+            found = without_passwords(repr(first["input"]))
+            cause = f"{first['msg'][0].lower()}{first['msg'][1:]} (found {found:.60})"
         raise InputError(": ".join(filter(None, (origin, where.lstrip("."), cause)))) from error
 
 

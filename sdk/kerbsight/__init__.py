@@ -22,6 +22,8 @@ _NAMES = {
     "kerbsight_runtime.results": ["Detections", "Disparity", "Segmentation"],
     "kerbsight_runtime.rig": ["StereoRig"],
     "kerbsight_runtime.scene.types": ["Kerbs", "Objects", "Scene", "SectorState", "Sectors"],
+    "kerbsight_runtime.sources.pushed": ["PushedCamera"],
+    "kerbsight_runtime.rectify": ["Rectifier"],
     "kerbsight_runtime.stereo.matcher": ["StereoMatcher"],
     "kerbsight_runtime.vehicle": ["Mount", "Vehicle", "VehicleState"],
 }

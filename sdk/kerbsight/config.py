@@ -11,10 +11,13 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from kerbsight_runtime.addresses import scheme_of
+from kerbsight_runtime.calibration.file import MAX_BASELINE_M, MIN_BASELINE_M, Hints
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike
 from kerbsight_runtime.images import image_size, read_image, to_grey
 from kerbsight_runtime.sources import is_path
+from kerbsight_runtime.sources.options import ImageSize
+from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.vehicle import Mount, Vehicle
 from kerbsight_runtime.yaml_file import read_model
 
@@ -93,10 +96,21 @@ class MaskConfig(Section):
 
 
 class CameraConfig(Section):
-    source: str = Field(min_length=1)
+    source: str = Field(min_length=1, repr=False)  # it may hold a password
     calibration: Path | None = None
     mount: MountConfig | None = None
     mask: MaskConfig | None = None
+    baseline_m: float | None = Field(default=None, ge=MIN_BASELINE_M, le=MAX_BASELINE_M)
+    resized_from: ImageSize | None = None
+    rectified: bool = False
+    scale: float = Field(default=1, ge=0.1, le=2)
+    correct_drift: bool = True
+
+    def request(self, vehicle: Vehicle) -> SourceRequest:
+        hints = Hints(self.baseline_m, self.resized_from, self.rectified)
+        return SourceRequest(
+            self.source, self.calibration, self.mount.build() if self.mount else None, vehicle, hints
+        )
 
 
 class StereoConfig(Section):
@@ -121,6 +135,7 @@ class Config(Section):
     detector: ModelConfig | None = None
     segmenter: ModelConfig | None = None
     outputs: list[str] = Field(default=[], max_length=MAX_OUTPUTS)
+    record: Path | None = None
     paced: bool = False
     allow_replay: bool = False
 
@@ -145,11 +160,12 @@ class Config(Section):
 
         for camera in config.cameras:
             if is_path(camera.source):
-                camera.source = str(anchor(camera.source))
+                camera.source = "|".join(str(anchor(each)) for each in camera.source.split("|"))
             if camera.calibration:
                 camera.calibration = anchor(camera.calibration)
             if camera.mask and camera.mask.image:
                 camera.mask.image = anchor(camera.mask.image)
+        config.record = config.record and anchor(config.record)
         for model in filter(None, (config.detector, config.segmenter)):
             model.model = anchor(model.model)
         for index, address in enumerate(config.outputs):

@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from kerbsight.config import CameraConfig, Config, ModelConfig
+import numpy as np
+
+from kerbsight.config import Config, ModelConfig
+from kerbsight.recordings import replay_of, setup_of
 from kerbsight.shutdown import orderly_exit
 from kerbsight_bridge.outputs import make_output
+from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.clock import Clock, MonotonicClock, SimulatedClock
 from kerbsight_runtime.errors import InputError, KerbsightError
 from kerbsight_runtime.files import PathLike
 from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.health import ViewHealth
 from kerbsight_runtime.loop.camera import Camera, Sighting
 from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.loop.model_stage import ModelStage, ResultT
 from kerbsight_runtime.loop.objects import find_objects
 from kerbsight_runtime.loop.outlet import Outlet
 from kerbsight_runtime.loop.run import Loop
-from kerbsight_runtime.protocols import Output, Source, StateProvider
+from kerbsight_runtime.protocols import Capturing, Output, Source, StateProvider
+from kerbsight_runtime.recording.recorder import Recorder
 from kerbsight_runtime.scene.fusion import Fusion
 from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.scene.types import Scene
-from kerbsight_runtime.sources import make_source
-from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.sources import PUSHED, make_source
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 
 
 class Pipeline:
     """Iterate it for scenes. It works in the caller's thread: whoever stops iterating stops the vehicle.
 
-    `outputs` are added to the config's. `motion` defaults to the first output or source that reports it.
+    `outputs` are added to the config's. `sources` stand in turn for the cameras whose source is `push`.
+    `motion` defaults to the first output or source that reports it.
     """
 
     def __init__(
@@ -41,18 +46,24 @@ class Pipeline:
         config: Config,
         *,
         outputs: Sequence[Output] = (),
+        sources: Sequence[Source] = (),
         motion: StateProvider | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.config, self.counters = config, Counters()
+        self.config, self._replay = replay_of(config)
+        config, self.counters = self.config, Counters()
         self.vehicle = config.vehicle.build()
         self.outputs = [*map(make_output, config.outputs), *outputs]
-        cameras = [self._camera(index, camera) for index, camera in enumerate(config.cameras)]
-        self.sources = [camera.source for camera in cameras]
+        self.recorder = Recorder(config.record, self.counters) if config.record else None
+        self.sources = self._replay.sources if self._replay else _make_sources(config, sources)
+        self._bodies = [self._body(index) for index in range(len(self.sources))]
+        cameras = [self._camera(index) for index in range(len(self.sources))]
         _check_routes(self.sources, self.outputs, config.allow_replay)
 
         # A file that only feeds logs runs on its own time stamps: as fast as it can, and the same each time.
-        real_time = any(each.live for each in self.sources) or any(each.controller for each in self.outputs)
+        real_time = any(each.live or isinstance(each, Capturing) for each in self.sources) or any(
+            each.controller for each in self.outputs
+        )
         self.clock = clock or (MonotonicClock() if real_time or config.paced else SimulatedClock())
         self.paced = not isinstance(self.clock, SimulatedClock)
         providers = (
@@ -90,6 +101,16 @@ class Pipeline:
             if self._closed:
                 return
 
+    def report(self) -> dict[str, Any]:
+        """Counts, stage times, each camera's state and, in a replay, its gaps."""
+        cameras = [
+            {"name": each.source.name, "alignment": asdict(each.aligner.alignment)}
+            | (asdict(each.source.status) if isinstance(each.source, Capturing) else {})
+            for each in self._loop.cameras
+        ]
+        replay = asdict(self._replay.outcome) if self._replay else None
+        return self.counters.report() | {"paced": self.paced, "cameras": cameras, "replay": replay}
+
     def close(self) -> None:
         """Stop every controller first, then release the rest."""
         self._closed = True
@@ -114,7 +135,15 @@ class Pipeline:
         for source in self.sources:
             source.open(self.clock)
             self._resources.callback(source.close)
+        if self._replay:
+            self._loop.script = self._resources.enter_context(closing(self._replay.turns(self.clock)))
+            self._loop.witnesses.append(self._replay.compare)
         self._open_outlets(controllers=False)
+        if self.recorder:
+            setup = setup_of(self.config, self.sources, self._bodies, self.paced)
+            self.recorder.open(setup, self.clock, wait=not self.paced)
+            self._resources.callback(self.recorder.close)
+            self._loop.witnesses.append(self.recorder.offer)
 
     def _open_outlets(self, controllers: bool) -> None:
         surveys = [camera.surveyor.blind() for camera in self._loop.cameras]
@@ -125,27 +154,37 @@ class Pipeline:
                 self._loop.outlets.append(outlet)
                 self._resources.callback(outlet.close)
 
-    def _camera(self, index: int, camera: CameraConfig) -> Camera:
-        config, mount = self.config, camera.mount.build() if camera.mount else None
-        source = make_source(SourceRequest(camera.source, camera.calibration, mount, self.vehicle))
+    def _body(self, index: int) -> np.ndarray | None:
+        camera = self.config.cameras[index]
+        size = self.sources[index].rig.scaled(camera.scale).size
+        if camera.mask:
+            return camera.mask.build(size)
+        return self._replay.setup.cameras[index].body(size) if self._replay else None
+
+    def _camera(self, index: int) -> Camera:
+        config, camera, source = self.config, self.config.cameras[index], self.sources[index]
+        rig, max_disparity = source.rig.scaled(camera.scale), config.stereo.max_disparity
+        aligner = Aligner(rig, max_disparity, camera.correct_drift)
+        masks = [each for each in (self._bodies[index], aligner.rectifier.unseen) if each is not None]
         surveyor = Surveyor(
-            source.rig,
+            rig,
             self.vehicle,
             source.mount,
-            mask=camera.mask.build(source.rig.size) if camera.mask else None,
-            max_disparity=config.stereo.max_disparity,
+            mask=np.any(masks, axis=0) if masks else None,
+            max_disparity=max_disparity,
             max_range_m=config.max_range_m,
         )
-        matcher = StereoMatcher(config.stereo.max_disparity, config.stereo.threads)
-        health = ViewHealth(sees_ground=self.vehicle.kind == "ground")
+        matcher = StereoMatcher(max_disparity, config.stereo.threads)
+        health = aligner.health(sees_ground=self.vehicle.kind == "ground")
         lifetime_ns = round(config.expiry_ms * 1e6) if config.expiry_ms else None
-        return Camera(index, source, matcher, surveyor, health, lifetime_ns)
+        return Camera(index, source, matcher, surveyor, health, lifetime_ns, aligner)
 
     def _load_model(self, config: ModelConfig, task: str) -> Callable[..., Any]:
         from kerbsight_runtime.models.model import Model
 
         # In real time, a model that took every core would slow the obstacle path.
-        model = Model.load(config.model, config.backend, config.threads or (1 if self.paced else None))
+        paced = self.paced or (self._replay and self._replay.setup.paced)
+        model = Model.load(config.model, config.backend, config.threads or (1 if paced else None))
         if model.task != task:
             raise InputError(f"{config.model}: a {model.task} model, where one for {task} is needed")
         return model
@@ -156,6 +195,22 @@ class Pipeline:
         stage = ModelStage(name, work, config.rate_hz, not self.paced, self.counters)
         self._resources.callback(stage.close)
         return stage
+
+
+def _make_sources(config: Config, given: Sequence[Source]) -> list[Source]:
+    waiting, sources = list(given), []
+    for camera in config.cameras:
+        request = camera.request(config.vehicle.build())
+        if camera.source == PUSHED and waiting:
+            if camera.calibration:
+                raise InputError(f"{camera.calibration}: a pushed camera brings its own rig; leave this out")
+            sources.append(waiting.pop(0))
+            sources[-1].mount = request.mount or sources[-1].mount
+        else:
+            sources.append(make_source(request))
+    if waiting:
+        raise InputError(f"{waiting[0].name}: no camera is left for it; give one `source: {PUSHED}`")
+    return sources
 
 
 def _check_routes(sources: Sequence[Source], outputs: Sequence[Output], allow_replay: bool) -> None:

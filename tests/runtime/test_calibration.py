@@ -53,7 +53,7 @@ def test_each_format_reads_the_same_however_it_was_saved(tmp_path, text):
     [
         (KITTI, None, "states no image size"),
         (KITTI, (320, 200), "resized or cropped"),
-        (KITTI.replace("-60", "60"), (640, 400), "order of the cameras"),
+        (KITTI.replace("-60", "0"), (640, 400), "hold no baseline"),
         (KITTI.replace("-60", "nan"), (640, 400), "P1 needs 12 numbers"),
         (KITTI + KITTI, (640, 400), "P0 is given twice"),
         (KITTI.splitlines()[0], (640, 400), "P1 is missing"),

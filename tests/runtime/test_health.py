@@ -44,7 +44,7 @@ def smear(image):
         ("black", lambda left, right: (left, with_noise(right * 0 + 16, 1))),
         ("covered", lambda left, right: (with_noise(left * 0 + 90, 1, 5), right)),
         ("covered", lambda left, right: (left, smear(right))),
-        ("covered", lambda left, right: (left * 0 + 255, right * 0 + 255)),
+        ("blown_out", lambda left, right: (left * 0 + 255, right * 0 + 255)),
         ("identical", lambda left, right: (left, left.copy())),
         ("identical", lambda left, right: (with_noise(left, 1), with_noise(left, 2))),
         ("swapped", lambda left, right: (right, left)),

@@ -2,39 +2,108 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-from kerbsight_runtime.calibration import kitti, middlebury, native
-from kerbsight_runtime.calibration.file import CalibrationFile
+from kerbsight_runtime.calibration import euroc, kalibr, kitti, middlebury, native, opencv, ros, zed
+from kerbsight_runtime.calibration.file import MAX_CALIBRATION_BYTES, CalibrationFile, Hints
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_text
+from kerbsight_runtime.optics import Optics, Size, size_text
 from kerbsight_runtime.rig import StereoRig
 
-FORMATS = {"KITTI": kitti, "Middlebury calib.txt": middlebury, "Kerbsight rig.yaml": native}
-USUAL_NAMES = ("rig.yaml", "calib.txt", "calib_cam_to_cam.txt")  # in a folder, the first one wins
-MAX_CALIBRATION_BYTES = 2**20
+__all__ = ["FORMATS", "Hints", "load_rig", "rig_from_camera_infos", "rig_from_document"]
+
+FORMATS = {
+    "ZED .conf": zed,
+    "Kerbsight rig.yaml": native,
+    "EuRoC sensor.yaml": euroc,
+    "Kalibr camchain": kalibr,
+    "ROS camera_info": ros,
+    "KITTI": kitti,
+    "Middlebury calib.txt": middlebury,
+    "OpenCV": opencv,
+}
+# In a folder, the first of these wins.
+USUAL_NAMES = ("rig.yaml", "calib.txt", "calib_cam_to_cam.txt", "cam0/sensor.yaml", "mav0/cam0/sensor.yaml")
+SUFFIXES = frozenset({".yaml", ".yml", ".xml", ".json", ".conf", ".txt"})
+MAX_CANDIDATES = 64
 
 
 def load_rig(
-    path: PathLike, size: tuple[int, int] | None = None, left_folder: Path | None = None
+    path: PathLike, size: Size | None = None, left_folder: Path | None = None, hints: Hints | None = None
 ) -> StereoRig:
     """`size` is that of the frames. `left_folder` holds them, and picks the pair in a file of several."""
-    found = _find(Path(path))
+    hints = hints or Hints()
     size = (size[0], size[1]) if size else None
-    file = CalibrationFile(found, read_text(found, MAX_CALIBRATION_BYTES), size, left_folder)
-    reader = next((each for each in FORMATS.values() if each.recognises(file.text)), None)
+    if hints.resized_from and not size:
+        raise InputError(f"{path}: resized_from needs the size of the frames too")
+    found, *others = _find(Path(path))
+    text = read_text(found, MAX_CALIBRATION_BYTES)
+    reader = _reader_of(text)
     if reader is None:
         raise InputError(f"{found}: not a calibration in a known format ({', '.join(FORMATS)})")
-    rig: StereoRig = reader.read(file)
-    if size and size != rig.size:
-        raise file.error(f"made for {rig.size[0]}x{rig.size[1]} images, but these are {size[0]}x{size[1]}")
+    file = CalibrationFile(found, text, hints.resized_from or size, left_folder, hints, tuple(others))
+    rig = _fit_to_frames(reader.read(file), size, file)
+    for note in rig.notes:
+        logging.getLogger("kerbsight").warning("%s: %s", found, note)
     return rig
 
 
-def _find(path: Path) -> Path:
+def rig_from_camera_infos(origin: PathLike, infos: Sequence[Any], size: Size, hints: Hints) -> StereoRig:
+    """From the left and the right sensor_msgs/CameraInfo, as objects with the message's fields."""
+    file = CalibrationFile(Path(origin), "", hints.resized_from or size, hints=hints)
+    return _fit_to_frames(ros.from_messages(file, infos), size, file)
+
+
+def rig_from_document(origin: PathLike, document: object) -> StereoRig:
+    """From the contents of a rig.yaml."""
+    return native.from_document(CalibrationFile(Path(origin), "", None), document)
+
+
+def _fit_to_frames(rig: StereoRig, size: Size | None, file: CalibrationFile) -> StereoRig:
+    if file.hints.rectified:
+        rig = replace(rig, optics=None)
+    raw = rig.raw
+    if file.size and tuple(file.size) != raw.size:
+        raise file.error(
+            f"made for {size_text(raw.size)} images, but these are {size_text(file.size)}; many modes are "
+            "crops, so calibrate this one or, if it is a plain resize, pass "
+            f"--resized-from {size_text(raw.size)} or set resized_from"
+        )
+    if size is None or size == raw.size:
+        return rig
+    optics = Optics(size, raw.left.resized(raw.size, size), raw.right.resized(raw.size, size))
+    return replace(rig.scaled(size[0] / raw.size[0]), optics=optics)
+
+
+def _reader_of(text: str) -> ModuleType | None:
+    return next((each for each in FORMATS.values() if each.recognises(text)), None)
+
+
+def _find(path: Path) -> list[Path]:
+    """A file, or all the files of the one calibration in a folder."""
     if not path.is_dir():
-        return path
+        return [path]
     for name in USUAL_NAMES:
         if (path / name).exists():
-            return path / name
-    raise InputError(f"{path}: holds no calibration ({', '.join(USUAL_NAMES)}); name one with --calib")
+            return [path / name]
+    readers = {}
+    for file in sorted(each for each in path.glob("[!.]*") if each.suffix.lower() in SUFFIXES)[
+        :MAX_CANDIDATES
+    ]:
+        with suppress(InputError):
+            if file.is_file() and (reader := _reader_of(read_text(file, MAX_CALIBRATION_BYTES))):
+                readers[file] = reader
+    if not readers:
+        raise InputError(f"{path}: holds no calibration; name one with --calib")
+    kinds = set(readers.values())
+    if len(kinds) > 1 or (len(readers) > 1 and not kinds & {opencv, ros, euroc}):
+        names = ", ".join(file.name for file in readers)
+        raise InputError(f"{path}: holds several calibrations ({names}); name one of them")
+    return list(readers)

@@ -1,27 +1,68 @@
-"""Kerbsight's own rig.yaml, for a pair that is already rectified."""
+"""Kerbsight's own rig.yaml: a rectified pair and, for raw frames, the lenses behind it."""
 
 from __future__ import annotations
+
+import json
+from dataclasses import asdict, replace
+from typing import Any
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from kerbsight_runtime.calibration.file import CalibrationFile, values_of
+from kerbsight_runtime.calibration.geometry import make_lens
+from kerbsight_runtime.optics import NO_TURN, Lens, LensModel, Optics
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.yaml_file import read_model
+from kerbsight_runtime.yaml_file import parse_yaml, validate
 
 
-class RigFile(BaseModel, extra="forbid", allow_inf_nan=False):
+class Strict(BaseModel, extra="forbid", allow_inf_nan=False):
+    pass
+
+
+class LensSection(Strict):
+    focal_px: tuple[float, float]
+    centre_px: tuple[float, float]
+    model: LensModel = "pinhole"
+    distortion: tuple[float, ...] = ()
+    rotation: tuple[float, ...] = Field(default=NO_TURN, min_length=9, max_length=9)
+
+    def build(self, file: CalibrationFile) -> Lens:
+        return make_lens(file, (*self.focal_px, *self.centre_px), self.distortion, self.model, self.rotation)
+
+
+class OpticsSection(Strict):
+    size: tuple[PositiveInt, PositiveInt]
+    left: LensSection
+    right: LensSection
+
+
+class RigFile(Strict):
     version: int = Field(ge=1, le=1)
     size: tuple[PositiveInt, PositiveInt]
     focal_px: PositiveFloat
     centre_px: tuple[float, float]
     baseline_m: PositiveFloat
     doffs_px: float = 0.0
+    optics: OpticsSection | None = None
+    right_first: bool = False
 
 
 def recognises(text: str) -> bool:
-    return "focal_px" in text or "baseline_m" in text or bool(values_of("version", text))
+    return "focal_px" in text or bool(values_of("baseline_m", text) and values_of("version", text))
 
 
 def read(file: CalibrationFile) -> StereoRig:
-    stored = read_model(file.path, RigFile)
-    return file.rig(stored.focal_px, stored.baseline_m, stored.size, stored.centre_px, stored.doffs_px)
+    return from_document(file, parse_yaml(file.text, file.path))
+
+
+def from_document(file: CalibrationFile, document: object) -> StereoRig:
+    stored = validate(document, RigFile, str(file.path))
+    raw = stored.optics
+    optics = Optics(raw.size, raw.left.build(file), raw.right.build(file)) if raw else None
+    rig = file.rig(stored.focal_px, stored.baseline_m, stored.size, stored.centre_px, stored.doffs_px, optics)
+    return replace(rig, right_first=stored.right_first)
+
+
+def to_document(rig: StereoRig) -> dict[str, Any]:
+    fields = {key: value for key, value in asdict(replace(rig, notes=())).items() if value not in (None, ())}
+    return {"version": 1, **json.loads(json.dumps(fields))}  # lists, for a YAML writer

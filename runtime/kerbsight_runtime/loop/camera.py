@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
+from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.health import ViewHealth
 from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.protocols import Source
+from kerbsight_runtime.loop.turn import Shot
+from kerbsight_runtime.protocols import Capturing, Source
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.scene.survey import Survey, Surveyor
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.vehicle import VehicleState
 
 MIN_LIFETIME_NS = 150_000_000
+STALL_MARGIN = 0.05  # of a lifetime, so that a stall is named before the last scene expires
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +26,9 @@ class Sighting:
 
     camera: Camera
     survey: Survey
-    frame: Frame | None = None  # None if the camera stalled
-    disparity: Disparity | None = None  # None unless the views are sound
+    frame: Frame | None = None  # rectified; None if the camera stalled
+    disparity: Disparity | None = None  # None unless there are two sound views
+    sound: bool = False  # the left view is fit for a model
 
 
 class Camera:
@@ -36,39 +40,65 @@ class Camera:
         surveyor: Surveyor,
         health: ViewHealth,
         lifetime_ns: int | None = None,
+        aligner: Aligner | None = None,
     ) -> None:
         self.index, self.source, self.surveyor = index, source, surveyor
-        self.lifetime_ns = lifetime_ns or max(MIN_LIFETIME_NS, 2 * source.period_ns)
+        self.aligner = aligner or Aligner(source.rig, matcher.max_disparity)
         self.stalled = False
-        self._matcher, self._health = matcher, health
+        self._matcher, self._health, self._lifetime_ns = matcher, health, lifetime_ns
         self._last: Frame | None = None
+        self._said: set[str] = set()
 
-    def read(self, clock: Clock, counters: Counters, others_work: bool) -> Frame | None:
-        """Wait until the last frame expires. Once stalled, do not hold up the cameras that work."""
+    @property
+    def lifetime_ns(self) -> int:
+        """A live source knows its period only once it runs."""
+        return self._lifetime_ns or max(MIN_LIFETIME_NS, 2 * self.source.period_ns)
+
+    def read(self, clock: Clock, counters: Counters, others_work: bool) -> Shot:
+        """Wait until the last frame is about to expire. Once stalled, do not hold up other cameras."""
         last = self._last
         if self.stalled:
             deadline_ns = clock.now_ns() + (0 if others_work else self.source.period_ns)
         else:
-            deadline_ns = (last.captured_ns if last else clock.now_ns()) + self.lifetime_ns
+            patience_ns = round(self.lifetime_ns * (1 - STALL_MARGIN))
+            deadline_ns = (last.captured_ns if last else clock.now_ns()) + patience_ns
         frame = self.source.read(deadline_ns)
         self.stalled = frame is None or (last is not None and frame.captured_ns <= last.captured_ns)
         if frame is None or self.stalled:
-            return None
+            cause = self.source.status.fault if isinstance(self.source, Capturing) else None
+            return Shot(None, ("stalled", cause) if cause else ("stalled",))
         counters.dropped_frames += max(0, frame.index - last.index - 1) if last else 0
         self._last = frame
-        return frame
+        return Shot(frame)
 
-    def look(self, frame: Frame | None, state: VehicleState | None, counters: Counters) -> Sighting:
+    def look(self, shot: Shot, counters: Counters) -> Sighting:
+        frame = shot.frame
         if frame is None:
-            return Sighting(self, self.surveyor.blind("stalled"))
+            return Sighting(self, self.surveyor.blind(*shot.faults))
         if frame.right is None:
-            return Sighting(self, self.surveyor.blind("one_view"), frame)
+            self._say_once("gives one view, so it measures no depth and its sectors are unknown")
+            faults = self._health(frame.left, None)
+            return Sighting(self, self.surveyor.blind(*faults), frame, sound=not faults)
+        raw = frame.left, frame.right
+        with counters.timing("rectify"):
+            pair = self.aligner(*raw, shot.alignment)
         with counters.timing("health"):
-            faults = self._health(frame.left, frame.right)
+            faults = self._health(*pair, raw)
+            if not faults and shot.alignment is None:
+                pair = self.aligner.follow(raw, pair)
+        if not faults and self.aligner.alignment.excess_px is not None:
+            self._say_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
+            faults = ("misaligned",)
+        frame = replace(frame, left=pair[0], right=pair[1], jpegs=())
         if faults:
             return Sighting(self, self.surveyor.blind(*faults), frame)
         with counters.timing("stereo"):
-            disparity = self._matcher(frame.left, frame.right)
+            disparity = self._matcher(*pair)
         with counters.timing("survey"):
-            survey = self.surveyor(disparity, frame.left, frame.right, state)
-        return Sighting(self, survey, frame, disparity)
+            survey = self.surveyor(disparity, *pair, shot.state)
+        return Sighting(self, survey, frame, disparity, sound=True)
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            logging.getLogger("kerbsight").warning("%s: %s", self.source.name, text)

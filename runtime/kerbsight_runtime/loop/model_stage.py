@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -12,12 +13,14 @@ from kerbsight_runtime.clock import NS_PER_S
 from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.loop.camera import Sighting
 from kerbsight_runtime.loop.counters import Counters, Tally
+from kerbsight_runtime.loop.turn import Cue, Turn
 
 MIN_FRESH_NS = 500_000_000
 RATE_SLACK = 0.9  # so that a camera's jitter does not cost a whole frame
 CLOSE_TIMEOUT_S = 2.0
 
 ResultT = TypeVar("ResultT")
+Job = tuple[int, Sequence[Sighting]]  # a turn's number and its sound sightings
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,62 +49,79 @@ class ModelStage(Generic[ResultT]):
         self._fresh_ns = max(MIN_FRESH_NS, 2 * self._period_ns)
         self._offered_ns: int | None = None
         self._needed_since_ns: int | None = None
-        self._findings: list[Finding[ResultT]] = []
+        self._held: tuple[int | None, list[Finding[ResultT]]] = (None, [])  # a turn's number and its findings
+        self._cued: deque[Job] = deque(maxlen=2)  # a result can come in the turn that starts the next job
         self._busy = self._failed = False
-        self._jobs: queue.SimpleQueue[Sequence[Sighting] | None] = (
-            queue.SimpleQueue()
-        )  # one at most: see _busy
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # one at most: see _busy
         self._thread = None if wait else threading.Thread(target=self._work, name=name, daemon=True)
         if self._thread:
             self._thread.start()
 
     def __call__(
-        self, sightings: Sequence[Sighting], captured_ns: int
-    ) -> tuple[list[Finding[ResultT]], tuple[str, ...]]:
-        """Offer the frames. Returns the findings that are fresh for a scene of this time, and any fault."""
-        self._offer(sightings, captured_ns)
-        if self._failed:
-            return [], (f"{self._name}_failed",)
-        fresh = [each for each in self._findings if captured_ns - each.captured_ns <= self._fresh_ns]
-        overdue = self._needed_since_ns is not None and captured_ns - self._needed_since_ns > self._fresh_ns
-        return fresh, (f"{self._name}_stale",) if overdue and not fresh else ()
+        self, sightings: Sequence[Sighting], turn: Turn, cues: dict[str, Cue]
+    ) -> list[Finding[ResultT]]:
+        """Offer the frames. Returns the findings that are fresh for this turn, and adds its cue to `cues`."""
+        job = turn.number, [sighting for sighting in sightings if sighting.sound]
+        recorded = None if self._thread else turn.cues.get(self._name)
+        started = self._follow(recorded, job) if recorded else self._offer(job, turn.captured_ns)
+        failed = self._failed
+        number, findings = (None, []) if failed else self._held
+        fresh = [each for each in findings if turn.captured_ns - each.captured_ns <= self._fresh_ns]
+        since_ns = self._needed_since_ns
+        stale = not fresh and since_ns is not None and turn.captured_ns - since_ns > self._fresh_ns
+        faults = (f"{self._name}_{'failed' if failed else 'stale'}",) if failed or stale else ()
+        cues[self._name] = recorded or Cue(started, number if fresh else None, faults)
+        return fresh
 
     def close(self) -> None:
         if self._thread:
             self._jobs.put(None)
             self._thread.join(CLOSE_TIMEOUT_S)
 
-    def _offer(self, sightings: Sequence[Sighting], captured_ns: int) -> None:
+    def _offer(self, job: Job, captured_ns: int) -> bool:
         """Start on these frames, unless the model is busy or not yet due."""
-        sound = [sighting for sighting in sightings if sighting.disparity is not None]
-        if not sound:
+        if not job[1]:
             self._needed_since_ns = None
-            return
+            return False
         if self._needed_since_ns is None:
             self._needed_since_ns = captured_ns
         early = self._offered_ns is not None and captured_ns - self._offered_ns < RATE_SLACK * self._period_ns
         if self._busy or early:
-            return
+            return False
         self._offered_ns = captured_ns
         if self._thread:
             self._busy = True
-            self._jobs.put(sound)
+            self._jobs.put(job)
         else:
-            self._run(sound)
+            self._run(job)
+        return True
 
-    def _run(self, sightings: Sequence[Sighting]) -> None:
+    def _follow(self, cue: Cue, job: Job) -> bool:
+        """Do as a recorded run did: a job is run in the turn that first had its result."""
+        if cue.started:
+            self._cued.append(job)
+        if cue.result_of != self._held[0]:
+            self._held = (None, [])
+            for each in self._cued:
+                if each[0] == cue.result_of:
+                    self._run(each)
+        return cue.started
+
+    def _run(self, job: Job) -> None:
+        number, sightings = job
         with self._counters.timing(self._name):
-            self._findings = [
+            findings = [
                 Finding(self._model(each, each.frame), each.camera.index, each.frame.captured_ns)
                 for each in sightings
                 if each.frame
             ]
+        self._held = (number, findings)
         self._tally.done += 1
 
     def _work(self) -> None:
-        while (sightings := self._jobs.get()) is not None:
+        while (job := self._jobs.get()) is not None:
             try:
-                self._run(sightings)
+                self._run(job)
                 self._failed = False
             except Exception as error:
                 self._failed = True

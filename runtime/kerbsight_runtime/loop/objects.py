@@ -16,12 +16,15 @@ from kerbsight_runtime.scene.types import Objects
 def find_objects(detector: Callable[[np.ndarray], Detections], sighting: Sighting, frame: Frame) -> Objects:
     """Boxes are placed with the depth of their own frame, however long the detector takes."""
     found = detector(frame.left)
-    assert sighting.disparity is not None
+    if sighting.disparity is None:
+        position_m = np.full((len(found), 3), np.nan, np.float32)
+    else:
+        position_m = sighting.camera.surveyor.locate(found.xyxy, sighting.disparity, sighting.survey)
     return Objects(
         found.xyxy,
         found.scores,
         found.class_names,
-        sighting.camera.surveyor.locate(found.xyxy, sighting.disparity, sighting.survey),
+        position_m,
         track_ids=np.full(len(found), -1, np.int64),
         cameras=np.full(len(found), sighting.camera.index, np.int64),
         captured_ns=np.full(len(found), frame.captured_ns, np.int64),

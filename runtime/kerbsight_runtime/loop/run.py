@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.frame import Frame
@@ -12,6 +12,7 @@ from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.loop.model_stage import Finding, ModelStage
 from kerbsight_runtime.loop.objects import join_objects
 from kerbsight_runtime.loop.outlet import Outlet
+from kerbsight_runtime.loop.turn import Cue, Shot, Turn
 from kerbsight_runtime.protocols import EndOfSource, StateProvider
 from kerbsight_runtime.results import Segmentation
 from kerbsight_runtime.scene.fusion import Fusion
@@ -31,31 +32,29 @@ class Loop:
     detector: ModelStage[Objects] | None = None
     segmenter: ModelStage[Segmentation] | None = None
     outlets: list[Outlet] = field(default_factory=list)
+    script: Iterator[Turn] | None = None  # a recording's turns, in place of the cameras' sources
+    witnesses: list[Callable[[Turn, Scene], None]] = field(default_factory=list)  # told after the outputs
 
     def __iter__(self) -> Iterator[Scene]:
-        while True:
-            try:
-                frames = self._read()
-            except EndOfSource:
-                return
-            captured_ns, expires_ns = self._lifespan(frames)
-
+        for turn in self.script or self._turns():
             sightings = [
-                camera.look(frame, self._state_at(frame.captured_ns if frame else captured_ns), self.counters)
-                for camera, frame in zip(self.cameras, frames, strict=True)
+                camera.look(shot, self.counters)
+                for camera, shot in zip(self.cameras, turn.shots, strict=True)
             ]
             with self.counters.timing("fusion"):
                 surveys = [sighting.survey for sighting in sightings]
-                sectors, kerbs = self.fusion(surveys, captured_ns, self._state_at(captured_ns))
+                sectors, kerbs = self.fusion(surveys, turn.captured_ns, turn.state)
 
-            found, detector_faults = self.detector(sightings, captured_ns) if self.detector else ([], ())
-            masks, segmenter_faults = self.segmenter(sightings, captured_ns) if self.segmenter else ([], ())
+            cues: dict[str, Cue] = {}
+            found = self.detector(sightings, turn, cues) if self.detector else []
+            masks = self.segmenter(sightings, turn, cues) if self.segmenter else []
 
             scene = Scene(
-                captured_ns,
-                expires_ns,
+                turn.captured_ns,
+                turn.expires_ns,
                 sectors,
-                faults=_camera_faults(sightings) + detector_faults + segmenter_faults,
+                faults=_camera_faults(sightings)
+                + tuple(name for cue in cues.values() for name in cue.faults),
                 objects=join_objects([finding.result for finding in found]),
                 kerbs=kerbs,
                 views=tuple(_views(sightings, masks)),
@@ -63,15 +62,37 @@ class Loop:
             for outlet in self.outlets:
                 outlet.offer(scene)
             self._count(scene)
+            for witness in self.witnesses:
+                witness(self._as_played(turn, cues), scene)
             yield scene
 
-    def _read(self) -> list[Frame | None]:
+    def _turns(self) -> Iterator[Turn]:
+        while True:
+            try:
+                shots = self._read()
+            except EndOfSource:
+                return
+            captured_ns, expires_ns = self._lifespan([shot.frame for shot in shots])
+            shots = [
+                replace(shot, state=self._state_at(shot.frame.captured_ns)) if shot.frame else shot
+                for shot in shots
+            ]
+            yield Turn(
+                self.counters.scenes, captured_ns, expires_ns, tuple(shots), self._state_at(captured_ns)
+            )
+
+    def _read(self) -> list[Shot]:
         """The slowest camera first, so that the others' frames do not age while it is awaited."""
-        frames = {}
+        shots = {}
         for camera in sorted(self.cameras, key=lambda each: -each.source.period_ns):
             others_work = any(not other.stalled for other in self.cameras if other is not camera)
-            frames[camera] = camera.read(self.clock, self.counters, others_work)
-        return [frames[camera] for camera in self.cameras]
+            shots[camera] = camera.read(self.clock, self.counters, others_work)
+        return [shots[camera] for camera in self.cameras]
+
+    def _as_played(self, turn: Turn, cues: dict[str, Cue]) -> Turn:
+        pairs = zip(self.cameras, turn.shots, strict=True)
+        shots = tuple(replace(shot, alignment=camera.aligner.alignment) for camera, shot in pairs)
+        return replace(turn, shots=shots, cues=cues)
 
     def _lifespan(self, frames: Sequence[Frame | None]) -> tuple[int, int]:
         """A scene is as old as its oldest frame, and expires with the first of them."""

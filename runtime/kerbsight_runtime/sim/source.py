@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -41,7 +42,7 @@ class SimSource(Playback):
         self._world = pavement(self._options.seed)
         self.name = request.address
         self.mount: Mount | None = self._mount
-        self.rig = StereoRig.load(request.calibration) if request.calibration else RIG
+        self.rig = replace(request.rig(None), optics=None) if request.calibration else RIG
         self.period_ns = round(NS_PER_S / self._options.fps)
         duration_ns = round(ROUTE_M / max(self._options.speed_mps, MIN_PACE_MPS) * NS_PER_S)
         super().__init__(range(0, duration_ns, self.period_ns))

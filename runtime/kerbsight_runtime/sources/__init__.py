@@ -7,24 +7,46 @@ from pkgutil import resolve_name
 from kerbsight_runtime.addresses import scheme_of
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.protocols import Source
+from kerbsight_runtime.sources.options import paths_of
 from kerbsight_runtime.sources.request import SourceRequest
 
 # By scheme. An address without one is a path.
 SOURCES = {
-    "": "kerbsight_runtime.sources.folder:FolderSource",
     "sim": "kerbsight_runtime.sim.source:SimSource",
+    "v4l2": "kerbsight_runtime.sources.v4l2:V4l2Source",
+    "csi": "kerbsight_runtime.sources.gstreamer:CsiSource",
+    "rtsp": "kerbsight_runtime.sources.gstreamer:RtspSource",
+    "rtsps": "kerbsight_runtime.sources.gstreamer:RtspSource",
+    "gst": "kerbsight_runtime.sources.gstreamer:GstSource",
 }
+FOLDER = "kerbsight_runtime.sources.folder:FolderSource"
+BAG = "kerbsight_runtime.sources.bag:BagSource"
+VIDEO = "kerbsight_runtime.sources.video:VideoSource"
+PUSHED = "push"
 
 
 def is_path(address: str) -> bool:
-    return scheme_of(address) not in SOURCES and "://" not in address
+    return scheme_of(address) not in (*SOURCES, PUSHED) and "://" not in address
 
 
 def make_source(request: SourceRequest) -> Source:
-    """Check the address and its calibration. Nothing is captured until the source is opened."""
-    scheme = "" if is_path(request.address) else scheme_of(request.address)
-    if scheme not in SOURCES:
-        known = ", ".join(name or "a folder" for name in SOURCES)
-        raise InputError(f"{scheme}://: not a known kind of source ({known})")
-    source: Source = resolve_name(SOURCES[scheme])(request)
+    """Check the address and its calibration. Capture starts when the source is opened."""
+    scheme = scheme_of(request.address)
+    if scheme == PUSHED:
+        raise InputError(f"{request.address}: only Python can push frames; give Pipeline a ks.PushedCamera")
+    kind = _kind_of_path(request.address) if is_path(request.address) else SOURCES.get(scheme)
+    if kind is None:
+        raise InputError(f"{scheme}://: not a known kind of source (a path, {', '.join(SOURCES)})")
+    source: Source = resolve_name(kind)(request)
     return source
+
+
+def _kind_of_path(address: str) -> str:
+    path = paths_of(address)[0]
+    if not path.exists():
+        raise InputError(f"{path}: no such folder or file")
+    if path.is_char_device():
+        raise InputError(f"{path}: for a camera, write v4l2://{path}")
+    if path.suffix.lower() == ".mcap" or ((path / "metadata.yaml").exists() and any(path.glob("*.mcap"))):
+        return BAG
+    return FOLDER if path.is_dir() else VIDEO

@@ -1,84 +1,101 @@
-"""A KITTI-style folder: one folder of images for each view, a calibration, and perhaps times.txt."""
+"""A folder of images with their times and calibration: KITTI odometry and raw, EuRoC, or left and right."""
 
 from __future__ import annotations
 
 import re
 import statistics
+from collections.abc import Callable
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from kerbsight_runtime.calibration import load_rig
 from kerbsight_runtime.clock import NS_PER_S
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import read_text
-from kerbsight_runtime.images import image_size, list_images, read_pair
+from kerbsight_runtime.images import image_size, read_image, read_pair
+from kerbsight_runtime.optics import Size
+from kerbsight_runtime.sources.listing import list_frames
+from kerbsight_runtime.sources.options import FileOptions, path_options, paths_of
 from kerbsight_runtime.sources.playback import Playback
 from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.sources.views import Views, to_views
 
-LAYOUTS = (("image_0", "image_1"), ("image_2", "image_3"), ("left", "right"))
-DEFAULT_PERIOD_NS = NS_PER_S // 10
+DEFAULT_FPS = 10
 MAX_PERIOD_NS = 10 * NS_PER_S
+KITTI_DAY = "calib_cam_to_cam.txt"  # raw drives share it with the others of their day, one folder up
 
 
 class FolderSource(Playback):
     def __init__(self, request: SourceRequest) -> None:
-        folder = Path(request.address)
+        (folder, *others), options = paths_of(request.address), path_options(request.address, FileOptions)
+        if others:
+            raise InputError(f"{request.address}: name the one folder that holds both views")
         self.name, self.mount = request.address, request.mount
-        self._pairs = _list_pairs(folder)
-        offsets = _read_offsets(folder / "times.txt", len(self._pairs))
+        self.files = list_frames(folder, one_device=options.layout is not None)
+        self._layout = request.layout(options.layout, len(self.files[0]))
+        self.period_ns = round(NS_PER_S / (options.fps or DEFAULT_FPS))
+        stated = None if options.fps else _read_offsets(folder, [files[0] for files in self.files])
+        offsets = stated or [index * self.period_ns for index in range(len(self.files))]
         super().__init__(offsets)
-        self.period_ns = statistics.median_low([b - a for a, b in pairwise(offsets)] or [DEFAULT_PERIOD_NS])
+        self.period_ns = statistics.median_low([b - a for a, b in pairwise(offsets)] or [self.period_ns])
         if self.period_ns > MAX_PERIOD_NS:
             raise InputError(
-                f"{folder / 'times.txt'}: frames are over 10 s apart; its times must be in seconds"
+                f"{folder}: frames are over 10 s apart; the times in times.txt must be in seconds"
             )
-        size = image_size(read_pair(*self._pairs[0])[0])
-        self.rig = load_rig(request.calibration or folder, size, self._pairs[0][0].parent)
+        self._size: Size | None = None
+        left, right = self.load(0)
+        left_folder, day = self.files[0][0].parent, folder.absolute().parent / KITTI_DAY
+        shared = left_folder.name == "data" and day.exists() and not (folder / KITTI_DAY).exists()
+        self._size = image_size(left)
+        self.rig = request.rig(self._size, right is not None, day if shared else folder, left_folder)
 
-    def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        left, right = read_pair(*self._pairs[index])
-        if image_size(left) != self.rig.size:
-            sizes = "{}x{}, differs from the calibration's {}x{}".format(*image_size(left), *self.rig.size)
-            raise InputError(f"{self._pairs[index][0]}: its size, {sizes}")
-        return left, right
-
-
-def _list_pairs(folder: Path) -> list[tuple[Path, Path]]:
-    if not folder.is_dir():
-        raise InputError(f"{folder}: {'not a folder of frames' if folder.exists() else 'no such folder'}")
-    layout = next((names for names in LAYOUTS if any((folder / name).is_dir() for name in names)), None)
-    if layout is None:
-        raise InputError(f"{folder}: holds no frames; expected {', or '.join(map(' and '.join, LAYOUTS))}")
-    views = [{file.name: file for file in list_images(folder / name)} for name in layout]
-    names = sorted(views[0].keys() | views[1].keys(), key=_in_counting_order)
-    if not names:
-        raise InputError(f"{folder / layout[0]}: holds no images")
-    for side, subfolder, files in zip(("left", "right"), layout, views, strict=True):
-        if missing := [name for name in names if name not in files]:
-            raise InputError(f"{folder / subfolder / missing[0]}: this {side} frame is missing")
-    return [(views[0][name], views[1][name]) for name in names]
+    def load(self, index: int) -> Views:
+        files = self.files[index]
+        images = read_pair(*files) if len(files) == 2 else [read_image(files[0])]
+        return to_views(images, self._layout, str(files[0]), self._size)
 
 
-def _in_counting_order(name: str) -> str:
-    """So that 2.png comes before 10.png."""
-    return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(24), name)
+def _read_offsets(folder: Path, lefts: list[Path]) -> list[int] | None:
+    camera = lefts[0].parent.parent
+    if lefts[0].parent.name == "data" and (camera / "timestamps.txt").exists():
+        path, times_ns = camera / "timestamps.txt", _read_times(camera / "timestamps.txt", _date_ns)
+    elif (folder / "times.txt").exists():
+        path, times_ns = folder / "times.txt", _read_times(folder / "times.txt", _seconds_ns)
+    elif all(re.fullmatch(r"[1-9]\d{17,18}", file.stem) for file in lefts):  # EuRoC's names are nanoseconds
+        path, times_ns = lefts[0].parent, [int(file.stem) for file in lefts]
+    else:
+        return None
+    if len(times_ns) < len(lefts):
+        raise InputError(f"{path}: {len(times_ns)} times for {len(lefts)} frames")
+    return [time_ns - times_ns[0] for time_ns in times_ns[: len(lefts)]]
 
 
-def _read_offsets(path: Path, count: int) -> list[int]:
-    if not path.exists():
-        return [index * DEFAULT_PERIOD_NS for index in range(count)]
+def _read_times(path: Path, parse: Callable[[str], int]) -> list[int]:
     times_ns: list[int] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (word := line.partition("#")[0].strip()):
             continue
-        if not re.fullmatch(r"[+-]?\d{1,24}(\.\d{0,24})?([eE][+-]?\d\d?)?", word):
-            raise InputError(f"{path}: line {number}: expected a time in seconds, not {word!r:.40}")
-        times_ns.append(int(Decimal(word) * NS_PER_S))
+        try:
+            times_ns.append(parse(word))
+        except ValueError as error:
+            raise InputError(f"{path}: line {number}: expected {error}, not {word!r:.40}") from error
         if len(times_ns) > 1 and times_ns[-1] <= times_ns[-2]:
             raise InputError(f"{path}: line {number}: the time does not rise")
-    if len(times_ns) < count:
-        raise InputError(f"{path}: {len(times_ns)} times for {count} frames")
-    return [time_ns - times_ns[0] for time_ns in times_ns[:count]]
+    return times_ns
+
+
+def _seconds_ns(word: str) -> int:
+    if not re.fullmatch(r"[+-]?\d{1,24}(\.\d{0,24})?([eE][+-]?\d\d?)?", word):
+        raise ValueError("a time in seconds")
+    return int(Decimal(word) * NS_PER_S)
+
+
+def _date_ns(word: str) -> int:
+    try:
+        if re.fullmatch(r"2\d{3}-\d\d-\d\d[ T][\d:.]+", word):
+            return int(np.datetime64(word, "ns").astype(np.int64))
+    except ValueError:
+        pass
+    raise ValueError("a time such as 2011-09-26 13:02:25.964389445")

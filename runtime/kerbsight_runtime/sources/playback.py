@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.protocols import EndOfSource
+from kerbsight_runtime.sources.views import Views
+
+ItemT = TypeVar("ItemT")
 
 
 class Playback(ABC):
@@ -26,7 +30,7 @@ class Playback(ABC):
         self._offsets_ns = offsets_ns
 
     @abstractmethod
-    def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+    def load(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The left and right view of one frame."""
 
     def open(self, clock: Clock) -> None:
@@ -53,3 +57,51 @@ class Playback(ABC):
 
     def close(self) -> None:
         self._next = len(self._offsets_ns)
+
+
+class Pacer(Generic[ItemT]):
+    """The same for a file that can only be read from its start. Its items come with their times."""
+
+    def __init__(self, items: Generator[tuple[int, ItemT], None, None], clock: Clock) -> None:
+        self._items, self._clock = items, clock
+        self._coming: tuple[int, ItemT] | None = None
+        self.shift_ns: int | None = None  # from the file's times to the clock's
+
+    def next(self) -> tuple[int, ItemT]:
+        """The newest item that is due, and its time on the clock."""
+        current = self._coming or next(self._items, None)
+        if current is None:
+            raise EndOfSource
+        self._coming = None
+        if self.shift_ns is None:
+            self.shift_ns = self._clock.now_ns() - current[0]
+        while current[0] + self.shift_ns < self._clock.now_ns():
+            self._coming = next(self._items, None)
+            if self._coming is None or self._coming[0] + self.shift_ns > self._clock.now_ns():
+                break
+            current, self._coming = self._coming, None
+        self._clock.sleep_until(current[0] + self.shift_ns)
+        return current[0] + self.shift_ns, current[1]
+
+    def close(self) -> None:
+        self._items.close()
+
+
+class Stream(ABC):
+    """A source on a Pacer."""
+
+    live = False
+
+    @abstractmethod
+    def frames(self) -> Generator[tuple[int, tuple[int, Callable[[], Views]]], None, None]:
+        """Each frame's time, its index, and a function that decodes it."""
+
+    def open(self, clock: Clock) -> None:
+        self._pacer = Pacer(self.frames(), clock)
+
+    def read(self, deadline_ns: int) -> Frame:
+        captured_ns, (index, decode) = self._pacer.next()
+        return Frame(*decode(), captured_ns, index)
+
+    def close(self) -> None:
+        self._pacer.close()

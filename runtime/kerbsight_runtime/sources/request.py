@@ -2,15 +2,59 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kerbsight_runtime.calibration import Hints, load_rig
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.frame import Layout
+from kerbsight_runtime.optics import Size
+from kerbsight_runtime.passwords import without_passwords
+from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.vehicle import Mount, Vehicle
+
+
+def nominal_rig(size: Size | None) -> StereoRig:
+    """For a camera that measures nothing. It only says which sectors that camera leaves unknown."""
+    return StereoRig.ideal(size or (640, 480), math.radians(90), 0.1)
 
 
 @dataclass(frozen=True)
 class SourceRequest:
-    address: str
+    address: str = field(repr=False)
     calibration: Path | None = None  # None: the source finds its own
     mount: Mount | None = None
     vehicle: Vehicle = field(default_factory=Vehicle)
+    hints: Hints = field(default_factory=Hints)
+    calibrating: bool = False  # the frames are wanted in order to make a calibration
+
+    @property
+    def name(self) -> str:
+        return without_passwords(self.address)
+
+    def layout(self, given: Layout | None, devices: int) -> Layout:
+        if devices > 2 or (devices == 2 and given):
+            raise InputError(f"{self.name}: stereo is two devices, or one device with a layout")
+        if devices == 1 and given is None and (self.calibration or self.calibrating):
+            raise InputError(
+                f"{self.name}: say how it holds the views: add ?layout=side-by-side, top-bottom or mono"
+            )
+        return given or "mono"
+
+    def rig(
+        self,
+        size: Size | None,
+        stereo: bool = True,
+        default: Path | None = None,
+        left_folder: Path | None = None,
+    ) -> StereoRig:
+        """For views of this size. `default` is where the source keeps a calibration of its own."""
+        if self.calibrating or not stereo:
+            return nominal_rig(size)
+        if (path := self.calibration or default) is None:
+            raise InputError(
+                f"{self.name}: stereo needs a calibration; name one with --calib, "
+                "or make one with kerbsight calibrate"
+            )
+        return load_rig(path, size, left_folder, self.hints)

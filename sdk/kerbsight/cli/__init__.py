@@ -11,8 +11,19 @@ from typing import Any, NoReturn
 import typer
 
 from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.passwords import without_passwords
 
-COMMANDS: list[str] = ["demo", "run", "depth", "export", "predict", "evaluate", "inspect", "doctor"]
+COMMANDS: list[str] = [
+    "demo",
+    "run",
+    "depth",
+    "calibrate",
+    "export",
+    "predict",
+    "evaluate",
+    "inspect",
+    "doctor",
+]
 
 # Typer does not export this class, and takes it from Click or from its own copy, by version.
 _UsageError: Any = typer.BadParameter.__base__
@@ -37,5 +48,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print("kerbsight:", " ".join(message.splitlines()), file=sys.stderr)
+    print("kerbsight:", without_passwords(" ".join(message.splitlines())), file=sys.stderr)
     sys.exit(status)

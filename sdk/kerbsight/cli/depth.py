@@ -3,44 +3,60 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kerbsight.cli.calibration_options import BaselineOption, RectifiedFlag, ResizedFromOption, hints_of
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
 from kerbsight_runtime.errors import InputError
 
 
 def command(
-    left: Annotated[Path, typer.Argument(help="The rectified left image.")],
-    right: Annotated[Path, typer.Argument(help="The rectified right image.")],
+    left: Annotated[Path, typer.Argument(help="The left image; rectified, unless --calib has the lenses.")],
+    right: Annotated[Path, typer.Argument(help="The right image.")],
     out: Annotated[Path, typer.Option(help="The folder to write into.")],
     calib: Annotated[Path | None, typer.Option(help="The calibration; depth and the cloud need it.")] = None,
+    baseline_m: BaselineOption = None,
+    resized_from: ResizedFromOption = None,
+    rectified: RectifiedFlag = False,
     max_disparity: Annotated[int, typer.Option(help="How far to search, in pixels.")] = 128,
     threads: Annotated[int, typer.Option(min=1, max=64)] = 1,
     json: JsonFlag = False,
 ) -> None:
     """Match one stereo pair, and write its disparity, depth, point cloud and a picture."""
     from kerbsight.depth_files import write_depth_files
+    from kerbsight_runtime.alignment import Aligner
     from kerbsight_runtime.calibration import load_rig
     from kerbsight_runtime.health import ViewHealth
     from kerbsight_runtime.images import image_size, read_pair
     from kerbsight_runtime.stereo.matcher import StereoMatcher
 
-    views = read_pair(left, right)
-    size = image_size(views[0])
-    rig = load_rig(calib, size, left.absolute().parent) if calib else None
+    views = raw = read_pair(left, right)
+    hints = hints_of(baseline_m, resized_from, rectified)
+    rig = load_rig(calib, image_size(raw[0]), left.absolute().parent, hints) if calib else None
     matcher = StereoMatcher(max_disparity, threads)
+    aligner = Aligner(rig, max_disparity) if rig else None
+    if aligner:
+        views = aligner(*raw)
+    health = aligner.health(sees_ground=False) if aligner else ViewHealth(sees_ground=False)
+    faults = health(*views, raw)
+    if aligner and not faults:
+        views = aligner.follow(raw, views)
+        faults = () if aligner.alignment.excess_px is None else ("misaligned",)
+    size = image_size(views[0])
     start = time.perf_counter()
     try:
         disparity = matcher(*views)
     except InputError as error:
         raise InputError(f"{left}: {error}") from error
     match_ms = (time.perf_counter() - start) * 1000
+    if aligner and aligner.rectifier.unseen is not None:
+        disparity = replace(disparity, valid=disparity.valid & ~aligner.rectifier.unseen)
     files = write_depth_files(out, views[0], disparity, rig)
 
-    faults = ViewHealth(sees_ground=False)(*views)
     if faults:
         stderr.print(f"kerbsight: {left} and {right} look {faults[0]}, so do not trust this result")
     if rig is None:

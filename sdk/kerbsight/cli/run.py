@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kerbsight.cli.calibration_options import BaselineOption, RectifiedFlag, ResizedFromOption, hints_of
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
 from kerbsight_runtime.errors import InputError, KerbsightError
 
@@ -18,10 +20,14 @@ if TYPE_CHECKING:
 
 def command(
     config: Annotated[Path | None, typer.Argument(help="A robot.yaml. Options replace its values.")] = None,
-    source: Annotated[str | None, typer.Option(help="A KITTI-style folder, or sim.")] = None,
-    calib: Annotated[
-        Path | None, typer.Option(help="The calibration, if not in the source's folder.")
+    source: Annotated[
+        str | None,
+        typer.Option(help="sim, a folder, a video, an .mcap, v4l2://…, csi://0,1, rtsp://… or gst:…"),
     ] = None,
+    calib: Annotated[Path | None, typer.Option(help="The calibration, if the source has none.")] = None,
+    baseline_m: BaselineOption = None,
+    resized_from: ResizedFromOption = None,
+    rectified: RectifiedFlag = False,
     detector: Annotated[Path | None, typer.Option(help="An exported detection model.")] = None,
     segmenter: Annotated[Path | None, typer.Option(help="An exported segmentation model.")] = None,
     output: Annotated[
@@ -31,6 +37,7 @@ def command(
         ),
     ] = None,
     frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many scenes.")] = None,
+    record: Annotated[Path | None, typer.Option(help="A new .mcap file to record into.")] = None,
     paced: Annotated[
         bool, typer.Option("--paced", help="Play a file in real time, even with no controller.")
     ] = False,
@@ -42,7 +49,9 @@ def command(
     """Turn stereo frames into scenes, and send them to controllers and logs."""
     from kerbsight.pipeline import Pipeline
 
-    settings = _settings(config, source, calib, {"detector": detector, "segmenter": segmenter})
+    camera = {"source": source, "calibration": calib, **asdict(hints_of(baseline_m, resized_from, rectified))}
+    settings = _settings(config, camera, {"detector": detector, "segmenter": segmenter})
+    settings.record = record or settings.record
     settings.outputs = output or settings.outputs
     settings.paced |= paced
     settings.allow_replay |= allow_replay
@@ -57,21 +66,20 @@ def command(
     _fail_on_losses(pipeline)
 
 
-def _settings(
-    path: Path | None, source: str | None, calib: Path | None, models: dict[str, Path | None]
-) -> Config:
+def _settings(path: Path | None, camera: dict[str, Any], models: dict[str, Path | None]) -> Config:
     from kerbsight.config import CameraConfig, Config, ModelConfig
 
+    given = {key: value for key, value in camera.items() if value}
     if path:
         config = Config.load(path)
-    elif source:
-        config = Config(cameras=[CameraConfig(source=source)])
+    elif "source" in given:
+        config = Config(cameras=[CameraConfig(source=given["source"])])
     else:
         raise InputError("give a config file or --source; try: kerbsight run --source sim --frames 20")
-    if (source or calib) and len(config.cameras) > 1:
+    replay = given.keys() == {"source"} and given["source"].lower().endswith(".mcap")  # it holds all cameras
+    if given and not replay and len(config.cameras) > 1:
         raise InputError(f"{path}: has several cameras, so --source and --calib do not say which is meant")
-    camera = config.cameras[0]
-    camera.source, camera.calibration = source or camera.source, calib or camera.calibration
+    config.cameras = [each.model_copy(update=given) for each in config.cameras]
     for name, model in models.items():
         if model:
             section = getattr(config, name) or ModelConfig(model=model)
@@ -100,13 +108,18 @@ def _describe(scene: Scene) -> str:
 
 
 def _report(pipeline: Pipeline, json: bool) -> None:
-    report: dict[str, Any] = pipeline.counters.report() | {"paced": pipeline.paced}
+    report = pipeline.report()
     if json:
         print_json(report)
         return
     stdout.print(
         f"{report['scenes']} scenes, {report['dropped_frames']} frames dropped, {report['late_scenes']} late"
     )
+    for camera in report["cameras"]:
+        _report_camera(camera)
+    if replay := report["replay"]:
+        differing = "" if pipeline.paced else f", {replay['differing']} scenes differ from the recorded ones"
+        stdout.print(f"replay: {replay['missing']} scenes missing in {replay['gaps']} gaps{differing}")
     for name, count in report["faults"].items():
         stdout.print(f"fault {name}: {count} scenes")
     for name, tally in report["outputs"].items():
@@ -116,10 +129,29 @@ def _report(pipeline: Pipeline, json: bool) -> None:
         stdout.print(f"  {stage:<17}{ms['median']:7.1f} ms median {ms['max']:7.1f} ms max")
 
 
+def _report_camera(camera: dict[str, Any]) -> None:
+    facts = [
+        f"{device} " + " ".join(f"{key}={value}" for key, value in mode.items() if value is not None)
+        for device, mode in camera.get("modes", {}).items()
+    ]
+    counts = ("reopened", "skewed_pairs", "damaged_frames")
+    facts += [f"{camera[key]} {key.replace('_', ' ')}" for key in counts if camera.get(key)]
+    if any(drift := camera["alignment"]["drift"]):
+        facts.append(f"rows corrected by {drift[0]:.2f} px")
+    if facts:
+        stdout.print(f"{camera['name']}: {', '.join(facts)}")
+
+
 def _fail_on_losses(pipeline: Pipeline) -> None:
-    """A log with a gap, or an output or model that never worked, is a failed run."""
+    """A log with a gap, or a camera, output or model that never worked, is a failed run."""
     counters = pipeline.counters
     logs = {output.name for output in pipeline.outputs if not output.controller}
+    logs |= {pipeline.recorder.name} if pipeline.recorder else set()
+    for camera in pipeline.report()["cameras"]:
+        if camera.get("frames") == 0:
+            raise KerbsightError(
+                f"{camera['name']}: never gave a frame: {camera['last_error'] or 'no answer'}"
+            )
     for name, tally in (counters.outputs | counters.models).items():
         if name in logs and tally.done < counters.scenes:
             lost = counters.scenes - tally.done

@@ -10,6 +10,8 @@ from kerbsight_runtime.errors import KerbsightError
 
 GROUPS = [
     "install",
+    "gstreamer",
+    "cameras",
 ]
 
 

@@ -1,0 +1,114 @@
+"""The standard ROS 2 messages in a recording: their definitions, and their bytes in CDR."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kerbsight_runtime.clock import NS_PER_S
+from kerbsight_runtime.scene.types import BEARINGS_RAD, SECTOR_RAD, Sectors, SectorState
+from kerbsight_runtime.vehicle import VehicleState
+
+_HEADER = "std_msgs/Header header"
+FIELDS = {
+    "builtin_interfaces/Time": "int32 sec; uint32 nanosec",
+    "std_msgs/Header": "builtin_interfaces/Time stamp; string frame_id",
+    "std_msgs/String": "string data",
+    "geometry_msgs/Vector3": "float64 x; float64 y; float64 z",
+    "geometry_msgs/Vector3Stamped": f"{_HEADER}; geometry_msgs/Vector3 vector",
+    "geometry_msgs/Twist": "geometry_msgs/Vector3 linear; geometry_msgs/Vector3 angular",
+    "geometry_msgs/TwistStamped": f"{_HEADER}; geometry_msgs/Twist twist",
+    "sensor_msgs/Image": f"{_HEADER}; uint32 height; uint32 width; string encoding; uint8 is_bigendian; "
+    "uint32 step; uint8[] data",
+    "sensor_msgs/CompressedImage": f"{_HEADER}; string format; uint8[] data",
+    "sensor_msgs/RegionOfInterest": "uint32 x_offset; uint32 y_offset; uint32 height; uint32 width; "
+    "bool do_rectify",
+    "sensor_msgs/CameraInfo": f"{_HEADER}; uint32 height; uint32 width; string distortion_model; "
+    "float64[] d; float64[9] k; float64[9] r; float64[12] p; uint32 binning_x; uint32 binning_y; "
+    "sensor_msgs/RegionOfInterest roi",
+    "sensor_msgs/LaserScan": f"{_HEADER}; float32 angle_min; float32 angle_max; float32 angle_increment; "
+    "float32 time_increment; float32 scan_time; float32 range_min; float32 range_max; float32[] ranges; "
+    "float32[] intensities",
+}
+BODY_FRAME = "base_link"
+
+
+def definition(kind: str) -> str:
+    """The type's text, then that of each type within it."""
+    kinds = [kind]
+    for each in kinds:
+        kinds += [
+            word for word in dict.fromkeys(FIELDS[each].split()) if word in FIELDS and word not in kinds
+        ]
+    texts = [FIELDS[kind], *(f"MSG: {each}\n{FIELDS[each]}" for each in kinds[1:])]
+    return f"\n{'=' * 80}\n".join(texts).replace("; ", "\n") + "\n"
+
+
+@dataclass
+class Message:
+    kind: str
+    data: bytes = b"\0\1\0\0"  # little-endian CDR
+
+    def put(self, code: str, *values: float) -> Message:
+        padding = bytes(-(len(self.data) - 4) % struct.calcsize(code) if values else 0)
+        self.data += padding + struct.pack(f"<{len(values)}{code}", *values)
+        return self
+
+    def blob(self, data: bytes | memoryview) -> Message:
+        self.put("I", len(data))
+        self.data += data
+        return self
+
+    def text(self, text: str) -> Message:
+        return self.blob(text.encode() + b"\0")
+
+
+def _stamped(kind: str, stamp_ns: int, frame: str) -> Message:
+    return Message(kind).put("I", *divmod(stamp_ns, NS_PER_S)).text(frame)
+
+
+def string(text: str) -> Message:
+    return Message("std_msgs/String").text(text)
+
+
+def image(stamp_ns: int, frame: str, pixels: np.ndarray) -> Message:
+    message = _stamped("sensor_msgs/Image", stamp_ns, frame).put("I", *pixels.shape[:2])
+    message.text("mono8" if pixels.ndim == 2 else "bgr8").put("B", 0).put("I", pixels[0].size)
+    return message.blob(np.ascontiguousarray(pixels).reshape(-1).data)
+
+
+def jpeg(stamp_ns: int, frame: str, data: bytes) -> Message:
+    return _stamped("sensor_msgs/CompressedImage", stamp_ns, frame).text("jpeg").blob(data)
+
+
+def camera_info(stamp_ns: int, frame: str, info: dict[str, Any]) -> Message:
+    message = _stamped("sensor_msgs/CameraInfo", stamp_ns, frame).put("I", info["height"], info["width"])
+    message.text(info["distortion_model"]).put("I", len(info["d"]))
+    return message.put("d", *info["d"], *info["k"], *info["r"], *info["p"]).put("I", *[0] * 6).put("B", 0)
+
+
+def twist(stamp_ns: int, state: VehicleState) -> Message:
+    values = _or_nan(*(state.velocity_mps or (None,) * 3), None, None, state.yaw_rate_radps)
+    return _stamped("geometry_msgs/TwistStamped", stamp_ns, BODY_FRAME).put("d", *values)
+
+
+def attitude(stamp_ns: int, state: VehicleState) -> Message:
+    values = _or_nan(state.roll_rad, state.pitch_down_rad, None)
+    return _stamped("geometry_msgs/Vector3Stamped", stamp_ns, BODY_FRAME).put("d", *values)
+
+
+def scan(stamp_ns: int, sectors: Sectors) -> Message:
+    """A scan cannot say how far a sector is clear, so it shows a return where the measured ground ends."""
+    ranges = np.where(sectors.clear_m >= sectors.max_range_m, np.inf, sectors.clear_m)
+    ranges = np.where(sectors.state == SectorState.OBSTACLE, sectors.range_m, ranges)
+    ranges = np.where(sectors.state == SectorState.UNKNOWN, np.nan, ranges)
+    message = _stamped("sensor_msgs/LaserScan", stamp_ns, BODY_FRAME)
+    message.put("f", BEARINGS_RAD[0], BEARINGS_RAD[-1], SECTOR_RAD, 0, 0, 0, sectors.max_range_m)
+    return message.put("I", len(ranges)).put("f", *ranges.tolist()).put("I", 0)
+
+
+def _or_nan(*values: float | None) -> list[float]:
+    return [np.nan if value is None else value for value in values]

@@ -1,0 +1,126 @@
+"""Records the loop's turns on a thread of its own, so that a slow or full disk costs only the recording."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from dataclasses import replace
+from pathlib import Path
+
+from kerbsight_runtime.clock import Clock
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.loop.counters import Counters, Tally
+from kerbsight_runtime.loop.turn import Turn
+from kerbsight_runtime.recording.file import RecordingFile
+from kerbsight_runtime.recording.format import Setup
+from kerbsight_runtime.scene.types import Scene
+
+# Together, these are what a killed process can lose.
+MAX_BACKLOG_S = 0.4
+SAVE_PERIOD_S = 0.4
+MAX_BACKLOG_TURNS = 32
+CLOSE_TIMEOUT_S = 10.0
+
+
+class Recorder:
+    def __init__(self, path: Path, counters: Counters) -> None:
+        self._path = path.expanduser()
+        self.name = f"record:{self._path.absolute()}"
+        if self._path.suffix.lower() != ".mcap":
+            raise InputError(f"{path}: a recording's name must end in .mcap")
+        if self._path.exists():
+            raise InputError(f"{path}: exists, and a recording is never overwritten; choose another name")
+        self._tally = counters.outputs.setdefault(self.name, Tally())
+        self._backlog: deque[tuple[float, Turn, Scene]] = deque()  # its first entry is being written
+        self._changed = threading.Condition()
+        self._closing = self._stuck = False
+        self._unsaved, self._saved_at = 0, 0.0
+
+    def open(self, setup: Setup, clock: Clock, wait: bool) -> None:
+        """With `wait`, turns are written in the caller's thread, so that a slow disk loses none."""
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = RecordingFile(self._path, setup, time.time_ns() - clock.now_ns())
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot write: {error.strerror}") from error
+        self._thread = None if wait else threading.Thread(target=self._work, name="recorder", daemon=True)
+        if self._thread:
+            self._thread.start()
+
+    def offer(self, turn: Turn, scene: Scene) -> None:
+        if not self._thread:
+            self._record(turn, scene)
+            return
+        now = time.monotonic()
+        with self._changed:
+            waiting = self._backlog
+            behind = len(waiting) >= MAX_BACKLOG_TURNS or (waiting and now - waiting[0][0] > MAX_BACKLOG_S)
+            if behind:
+                self._tally.dropped += 1
+            else:
+                waiting.append((now, turn, replace(scene, views=())))
+                self._changed.notify()
+        if behind:
+            self._tally.note_error(self.name, TimeoutError("the disk is too slow; frames are being left out"))
+
+    def close(self) -> None:
+        if not self._thread:
+            self._finish()
+            return
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join(CLOSE_TIMEOUT_S)
+        if self._thread.is_alive():
+            self._tally.note_error(self.name, TimeoutError("still blocked at exit"))
+
+    def _work(self) -> None:
+        while self._backlog or not self._closing:
+            with self._changed:
+                self._changed.wait_for(lambda: self._backlog or self._closing, SAVE_PERIOD_S / 2)
+            if self._backlog:
+                self._record(*self._backlog[0][1:])
+                with self._changed:
+                    self._backlog.popleft()
+            else:
+                self._save()
+        self._finish()
+
+    def _record(self, turn: Turn, scene: Scene) -> None:
+        if self._stuck:
+            self._save()
+        try:
+            if not self._stuck:
+                self._file.add(turn, scene)
+                self._unsaved += 1
+                self._save()
+                return
+        except Exception as error:
+            self._tally.note_error(self.name, error)
+        with self._changed:
+            self._tally.dropped += 1
+
+    def _save(self) -> None:
+        everything = time.monotonic() - self._saved_at >= SAVE_PERIOD_S
+        try:
+            self._file.save(everything)
+        except OSError as error:
+            self._stuck = True
+            self._tally.note_error(self.name, error)
+            return
+        self._stuck = False
+        if everything:
+            self._tally.done += self._unsaved
+            self._unsaved, self._saved_at = 0, time.monotonic()
+
+    def _finish(self) -> None:
+        try:
+            self._file.close()
+        except OSError as error:
+            self._tally.dropped += self._unsaved
+            self._tally.note_error(self.name, error)
+        else:
+            self._tally.done += self._unsaved
+            if not self._tally.done:  # a run that could not start must not use up the name
+                self._path.unlink(missing_ok=True)

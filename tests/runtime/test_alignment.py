@@ -1,0 +1,115 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from doubles import with_noise
+from kerbsight_runtime.alignment import Aligner
+from kerbsight_runtime.health import ViewHealth
+from kerbsight_runtime.images import list_images, read_pair
+from kerbsight_runtime.rectify import NO_DRIFT, Rectifier
+from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.stereo.matcher import StereoMatcher
+
+
+def pairs_in(folder, names, count=None):
+    return [read_pair(*files) for files in list(zip(*(list_images(folder / n) for n in names), strict=True))[:count]]
+
+
+@pytest.fixture(scope="module")
+def drive(data):
+    folder = data / "sequences/kitti-odometry-00"
+    return StereoRig.load(folder), pairs_in(folder, ("image_0", "image_1"))
+
+
+@pytest.fixture(scope="module")
+def euroc(data):
+    folder = data / "sequences/euroc"
+    return StereoRig.load(folder), pairs_in(folder, ("mav0/cam0/data", "mav0/cam1/data"))
+
+
+def knocked(view, down_px, roll_deg=0):
+    size = view.shape[1::-1]
+    warp = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), roll_deg, 1) + np.array([[0, 0, 0], [0, 0, down_px]])
+    return cv2.warpAffine(view, warp, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def align(aligner, *raw):
+    return aligner.follow(raw, aligner(*raw))
+
+
+@pytest.mark.parametrize("knock", [(0.4, 0), (3, 0), (-3, 0), (1, 0.2)])
+def test_d1_returns_to_within_a_tenth_of_the_unshifted_figure(data, knock):
+    folder, matcher, wrong = data / "kitti2015", StereoMatcher(), np.zeros(2)
+    aligner = Aligner(StereoRig.load(folder))
+    truths = list_images(folder / "disp_noc_0")
+    for (left, right), file in zip(pairs_in(folder, ("image_2", "image_3"), 4), truths, strict=False):
+        truth = cv2.imread(str(file), cv2.IMREAD_UNCHANGED) / 256
+        for index, pair in enumerate([(left, right), align(aligner, left, knocked(right, *knock))]):
+            wrong[index] += np.mean((np.abs(matcher(*pair).pixels - truth) > np.maximum(3, 0.05 * truth))[truth > 0])
+        assert aligner.alignment.excess_px is None
+    assert wrong[1] <= 1.1 * wrong[0]
+
+
+@pytest.mark.parametrize(("down_px", "fault"), [(1, False), (-2.5, False), (5, True), (-15, True)])
+def test_a_knock_while_driving_is_corrected_or_named_and_can_be_undone(drive, down_px, fault):
+    rig, pairs = drive
+    aligner = Aligner(rig)
+    for pair in pairs[:4]:
+        align(aligner, *pair)
+    before = aligner.alignment.drift[0]
+    for left, right in pairs[4:12]:
+        align(aligner, left, knocked(right, down_px))
+    found = aligner.alignment
+    assert (found.excess_px is not None) == fault
+    assert (found.excess_px if fault else abs(found.drift[0] - before)) == pytest.approx(abs(down_px), abs=0.3)
+    for pair in pairs:
+        align(aligner, *pair)
+    assert aligner.alignment.excess_px is None and aligner.alignment.drift[0] == pytest.approx(before, abs=0.2)
+
+
+def test_a_parked_vehicle_and_a_real_raw_sequence_raise_no_alarm(drive, euroc):
+    parked = [[with_noise(view, 2 * seed + side, 1) for side, view in enumerate(drive[1][0])] for seed in range(20)]
+    for rig, pairs in ((drive[0], parked), euroc):
+        aligner = Aligner(rig)
+        health = aligner.health(sees_ground=True)
+        for raw in pairs:
+            assert health(*align(aligner, *raw), tuple(raw)) == ()
+            assert aligner.alignment.excess_px is None and abs(aligner.alignment.drift[0]) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("fault", "spoil"),
+    [
+        ("identical", lambda left, right: (left, left.copy())),
+        ("identical", lambda left, right: (left, with_noise(left, 0))),
+        ("swapped", lambda left, right: (right, left)),
+        ("black", lambda left, right: (left, with_noise(right * 0, 0))),
+        ("blown_out", lambda left, right: (np.full_like(left, 255), right)),
+    ],
+)
+def test_rectification_hides_no_fault(euroc, fault, spoil):
+    rig, pairs = euroc
+    aligner = Aligner(rig)
+    health, seen = aligner.health(sees_ground=True), []
+    for pair in pairs[:3]:
+        raw = spoil(*pair)
+        seen.append(health(*aligner(*raw), raw))
+    assert seen[-1] == (fault,)
+
+
+def test_frames_for_a_file_stored_right_first_may_come_in_either_order(euroc):
+    rig, (pair, *_) = euroc
+    expected = Rectifier(rig)(*pair)
+    for views in (pair, pair[::-1]):
+        assert np.array_equal(Aligner(replace(rig, right_first=True))(*views), expected)
+
+
+def test_rectified_frames_are_not_copied_and_noise_is_not_drift(drive):
+    rig, ((left, right), *_) = drive
+    assert all(a is b for a, b in zip(Rectifier(rig)(left, right), (left, right), strict=True))
+    aligner = Aligner(rig)
+    for seed in range(4):
+        align(aligner, with_noise(left, seed), with_noise(right * 0 + 128, seed, 30))
+    assert (aligner.alignment.drift, aligner.alignment.excess_px) == (NO_DRIFT, None)
