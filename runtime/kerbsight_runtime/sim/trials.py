@@ -51,7 +51,7 @@ class Trial:
         return render(self.world, rig, self.mount, self.pose, self.sensor, self.seed)
 
 
-class _Draw:
+class Draw:
     """The random parts that trials share, and the solids and hazards of one trial so far."""
 
     def __init__(self, family: str, seed: int) -> None:
@@ -138,7 +138,7 @@ def _at(range_m: float, bearing_rad: float) -> tuple[float, float]:
 
 def obstacles(seed: int) -> Trial:
     """Three poles or boxes, 1 to 5 m away, in separate sectors. Many have the least size that counts."""
-    draw = _Draw("obstacles", seed)
+    draw = Draw("obstacles", seed)
     draw.solids.append(make.ground(material=draw.paving()))
     for slot_deg in (-22, 0, 22):
         range_m, bearing = draw.between(1, 5), math.radians(slot_deg) + draw.angle(3)
@@ -156,7 +156,7 @@ def obstacles(seed: int) -> Trial:
 
 def walls(seed: int) -> Trial:
     """A blank wall up to 5 m away or, for one seed in three, a wall too near for 128 disparities."""
-    draw = _Draw("walls", seed)
+    draw = Draw("walls", seed)
     draw.solids.append(make.ground(material=draw.paving()))
     if seed % 3 == 2:
         label, x, yaw = "too near", ROVER_MOUNT.position_m[0] + draw.between(0.12, 0.27), draw.angle(8)
@@ -171,7 +171,7 @@ def walls(seed: int) -> Trial:
 
 def steps(seed: int) -> Trial:
     """A kerb, a drop or stairs down, across the path or alongside it."""
-    draw = _Draw("steps", seed)
+    draw = Draw("steps", seed)
     label, near = ("kerb", "drop", "kerb", "drop", "stairs")[seed % 5], draw.paving()
     if seed % 3 == 2:
         course, gap, yaw = "alongside", draw.between(0.45, 1.0), draw.sign() * (math.pi / 2 + draw.angle(6))
@@ -191,7 +191,7 @@ def steps(seed: int) -> Trial:
 
 def free(seed: int) -> Trial:
     """Level pavement, or a ramp of up to 8°, with posts beside the lane whose shadows cross it."""
-    draw = _Draw("free", seed)
+    draw = Draw("free", seed)
     label = ("level", "ramp up", "level", "ramp down")[seed % 4]
     if label == "level":
         draw.solids.append(make.ground(material=draw.paving()))
@@ -207,7 +207,7 @@ def free(seed: int) -> Trial:
 
 def flight_hazards(seed: int) -> Trial:
     """A 10 cm pole, a textured wall or a blank wall, 1 to 5 m from a drone and rising above it."""
-    draw = _Draw("flight_hazards", seed)
+    draw = Draw("flight_hazards", seed)
     altitude, range_m, bearing = draw.between(2, 30), draw.between(1, 5), draw.angle(25)
     label, height = ("pole", "wall", "pole", "wall", "blank wall")[seed % 5], altitude + draw.between(1, 8)
     if label == "pole":
@@ -222,7 +222,7 @@ def flight_hazards(seed: int) -> Trial:
 
 def flight_free(seed: int) -> Trial:
     """Open air, 2 to 30 m up."""
-    draw = _Draw("flight_free", seed)
+    draw = Draw("flight_free", seed)
     return draw.flight("open air", draw.between(2, 30))
 
 
