@@ -25,7 +25,8 @@ WINDOW_RAD = math.radians(10)  # above and below the flight level
 CORE_RAD = math.radians(3)  # the part of it that must be in the image
 HORIZON_RAD = math.radians(2.5)  # allows for error in the attitude
 MAX_GAP_RAD = math.radians(5)  # the tallest unexplained patch in a free direction
-MIN_FAR_SHARE = 0.2  # of the window's lower half
+GROUND_RAD = math.radians(16)  # how far below the horizon the far ground is looked for
+MIN_FAR_RAD = math.radians(2)  # and how much of it must be measured
 MIN_NEAR_RAYS = 8  # unmatched texture that is narrower is only the shadow of an edge
 CHECKED_SHARES = (
     0.2,
@@ -33,7 +34,8 @@ CHECKED_SHARES = (
     1.0,
 )  # of the reach: the camera is off the origin, so a ray crosses several columns
 
-_ELEVATIONS_RAD = STEP_RAD * np.arange(round(WINDOW_RAD / STEP_RAD), -round(WINDOW_RAD / STEP_RAD) - 1, -1)
+_ELEVATIONS_RAD = STEP_RAD * np.arange(round(WINDOW_RAD / STEP_RAD), -round(GROUND_RAD / STEP_RAD) - 1, -1)
+_WINDOW = slice(2 * round(WINDOW_RAD / STEP_RAD) + 1)
 
 
 def levelled(mount: Mount, roll_rad: float, pitch_down_rad: float) -> Mount:
@@ -52,8 +54,8 @@ def levelled(mount: Mount, roll_rad: float, pitch_down_rad: float) -> Mount:
 def sectors_in_view(
     view: Projection, reach_m: float, max_disparity: int, mask: np.ndarray | None
 ) -> np.ndarray:
-    seen = view.sees(_checked_points(reach_m) + (0, 0, view.pose.position_m[2]), max_disparity, mask)
-    return by_sector(seen.all(0)).all(1)
+    seen = view.sees(np.add(_checked_points(reach_m), (0, 0, view.pose.position_m[2])), max_disparity, mask)
+    return by_sector(seen.min(0)).min(1)
 
 
 def settle(
@@ -93,7 +95,7 @@ def _checked_points(reach_m: float) -> np.ndarray:
 def _read_columns(
     view: Projection, disparity: Disparity, left: np.ndarray, mask: np.ndarray | None, reach_m: float
 ) -> np.ndarray:
-    """By bearing from the camera: is all at flight level measured or sky, is it unmatched, is it bare horizon?"""
+    """By bearing from the camera, whether the flight level is measured or sky; unmatched; bare horizon."""
     half_view = math.atan(math.hypot(*view.rig.size) / 2 / view.rig.focal_px) + 0.1
     facing = ray_of(view.pose.optical_to_body[:, 2])
     rays = (facing + np.arange(-int(half_view / RAY_RAD), int(half_view / RAY_RAD) + 1)) % RAY_COUNT
@@ -113,11 +115,11 @@ def _read_columns(
     textured = roughness(grey) > TEXTURED
 
     sky = inside & ~measured & ~textured & _looks_like_sky(colour, grey, far)
-    unexplained = inside & ~measured & ~sky
+    unexplained = (inside & ~measured & ~sky)[_WINDOW]
     gaps = cv2.erode(unexplained.astype(np.uint8), np.ones((round(MAX_GAP_RAD / STEP_RAD), 1)))
     good = ~gaps.any(0) & (unexplained.mean(0) < 0.5) & inside[np.abs(_ELEVATIONS_RAD) <= CORE_RAD].all(0)
 
-    unmatched = (inside & ~measured & textured).mean(0) > 0.4
+    unmatched = (unexplained & textured[_WINDOW]).mean(0) > 0.4
     by_column = np.stack([good, unmatched, _bare_horizon(grey, measured & ~far)])
     by_ray = np.zeros((3, RAY_COUNT), bool)
     by_ray[:, rays] = by_column.reshape(3, -1, COLUMNS_PER_RAY).mean(2) > 0.5
@@ -143,7 +145,7 @@ def _looks_like_sky(colour: np.ndarray, grey: np.ndarray, far: np.ndarray) -> np
     blue = colour[..., 0] > 1.15 * colour[..., 2] if colour.ndim == 3 else False
     # Ground near the horizon is too far away to show texture, and has the same excuse as the sky.
     haze = (_ELEVATIONS_RAD < HORIZON_RAD)[:, None]
-    return (counts >= MIN_FAR_SHARE * len(ground)) & ((grey > ground_grey) | blue | haze)
+    return (counts >= MIN_FAR_RAD / STEP_RAD) & ((grey > ground_grey) | blue | haze)
 
 
 def _panorama(view: Projection, rays: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def seen_motion(before: Sight, after: Sight) -> Motion | None:
         old,
         new,
         start,
-        start + np.float32(shift),
+        start + np.array(shift, np.float32),
         winSize=(15, 15),
         maxLevel=1,
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
@@ -79,7 +79,7 @@ _WINDOW = cv2.createHanningWindow((PATCH_PX, PATCH_PX), cv2.CV_32F)
 
 
 def _patch_to_ground(sight: Sight) -> np.ndarray:
-    """From (column, row, 1) to (x, y, 1): a square straight ahead of the camera, at the bottom of its view."""
+    """From (column, row, 1) to (x, y, 1): a square ahead of the camera, at the bottom of its view."""
     pose = sight.view.pose
     near_m = max(sight.nearest_m.min() - math.hypot(*pose.position_m[:2]), pose.position_m[2] / 2)
     step = PATCH_DEPTH * near_m / PATCH_PX

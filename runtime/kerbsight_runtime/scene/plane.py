@@ -16,6 +16,7 @@ FIT_PX = 0.6  # how far from the plane a measured disparity may be
 MIN_SHARE = 0.04  # of the image that must be measured and on the plane
 MAX_TILT_RAD = math.radians(14)  # from the configured mount
 MAX_HEIGHT_RATIO = 1.45
+MIN_LEVEL_M = 0.05  # planes less far apart are one
 # With no mount to go by, the camera is taken to be upright and to look ahead or down.
 LOOSE_PRIOR = Mount(pitch_down_rad=math.radians(20))
 LOOSE_TILT_RAD = math.radians(32)
@@ -64,13 +65,32 @@ def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Moun
     if np.count_nonzero(fit) < needed or not _credible(plane[None], rig, prior)[0]:
         return None
 
+    if prior:
+        nearest = (row >= row.max() - 1) & (np.abs(rays[:, 0]) < 0.3)
+        plane = plane * _own_level(disparity[nearest] / (rays[nearest] @ plane), _height_m(plane, rig), prior)
     size = float(np.linalg.norm(plane))
     right, down, forward = (plane / size).tolist()
     base = prior or Mount()
-    position = (*base.position_m[:2], rig.focal_px * rig.baseline_m / size)
+    position = (*base.position_m[:2], float(_height_m(plane, rig)))
     return replace(
         base, position_m=position, pitch_down_rad=math.asin(forward), roll_rad=math.atan2(right, down)
     )
+
+
+def _height_m(planes: np.ndarray, rig: StereoRig) -> np.ndarray:
+    return rig.focal_px * rig.baseline_m / (np.linalg.norm(planes, axis=-1) + 1e-9)
+
+
+def _own_level(ratios: np.ndarray, height_m: np.ndarray, prior: Mount) -> float:
+    """Close to a kerb, the road beyond it fills the view. The last of the pavement is the true ground.
+
+    `ratios` are the nearest samples' disparities over the plane's. Gives the factor that corrects the plane.
+    """
+    heights_m = height_m / ratios
+    own = np.abs(heights_m - prior.position_m[2]) < 0.4 * abs(height_m - prior.position_m[2])
+    if np.count_nonzero(own) < 4 or abs(height_m - prior.position_m[2]) < MIN_LEVEL_M:
+        return 1.0
+    return float(np.median(ratios[own]))
 
 
 def _credible(planes: np.ndarray, rig: StereoRig, prior: Mount | None) -> np.ndarray:
@@ -79,5 +99,5 @@ def _credible(planes: np.ndarray, rig: StereoRig, prior: Mount | None) -> np.nda
     upright = alignment > math.cos(MAX_TILT_RAD if prior else LOOSE_TILT_RAD)
     if prior is None or prior.position_m[2] <= 0:
         return upright
-    ratio = rig.focal_px * rig.baseline_m / sizes / prior.position_m[2]
+    ratio = _height_m(planes, rig) / prior.position_m[2]
     return upright & (ratio < MAX_HEIGHT_RATIO) & (ratio > 1 / MAX_HEIGHT_RATIO)

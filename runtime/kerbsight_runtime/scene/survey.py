@@ -77,8 +77,8 @@ class Surveyor:
         if not self.in_view.any():
             where = "ground" if vehicle.kind == "ground" else "flight level"
             raise InputError(
-                f"with this mount and mask the camera does not see the {where} {self.max_range_m:.1f} m away; "
-                "check the mount, or set max_range_m"
+                f"with this mount and mask the camera does not see the {where} "
+                f"{self.max_range_m:.1f} m away; check the mount, or set max_range_m"
             )
         self._rays_in_view = self.in_view.repeat(PER_SECTOR)
 

@@ -32,11 +32,9 @@ def match(left: Array, right: Array, max_disparity: int, across: Array, down: Ar
     tall = median(filled, [(y, 0) for y in (-4, -2, 0, 2, 4)])
     centre = np.where(kept, median(filled), tall)
     fine, sharpness = refine(one, other, centre, max_disparity, across, down)
-    result = median(fine)
+    result, kept = median(fine), sharpness >= np.where(kept, T.min_sharpness, T.sure_sharpness)
     height, width = left.shape[:2]
-    confidence = doubled(rate(result, margin, sharpness, kept | (sharpness >= T.sure_sharpness)))[
-        :height, :width
-    ].astype(np.uint8)
+    confidence = doubled(rate(result, margin, sharpness, kept))[:height, :width].astype(np.uint8)
     pixels = (enlarged(result)[:height, :width] / 256).astype(np.float32)
     return Disparity(pixels, confidence >= T.min_confidence, confidence, max_disparity)
 
@@ -142,7 +140,7 @@ def without_speckles(coarse: Array, margin: Array, kept: Array) -> Array:
     grid[::2, ::2] = kept
     grid[::2, 1::2] = kept[:, 1:] & kept[:, :-1] & (abs(np.diff(coarse, axis=1)) <= T.speckle_step)
     grid[1::2, ::2] = kept[1:] & kept[:-1] & (abs(np.diff(coarse, axis=0)) <= T.speckle_step)
-    patch = cv2.connectedComponents(grid, connectivity=4)[1][::2, ::2]
+    patch = cv2.connectedComponents(grid, connectivity=4)[1][::2, ::2].astype(int)
     return kept & (np.bincount(patch.ravel(), margin.ravel())[patch] >= T.speckle_mass)
 
 
@@ -200,7 +198,8 @@ def shifted(right: Array, disparities: Array, blank: int) -> Array:
 
 
 def gradient(grey: Array) -> Array:
-    sobel = sum(k * (near(grey, y, 1) - near(grey, y, -1)) for y, k in ((-1, 1), (0, 2), (1, 1)))
+    step = near(grey, 0, 1) - near(grey, 0, -1)
+    sobel = near(step, -1, 0) + 2 * step + near(step, 1, 0)
     return np.clip((sobel >> 1) + 128, 0, 255)
 
 

@@ -26,17 +26,18 @@ class Tuning:
     fine_census: int = 2  # the second stage's costs, for each of a cell's four pixels
     fine_gradient: int = 1
     fine_gradient_cap: int = 15
-    fine_across: int = 31000  # Q15 factors from the first stage's weights to the second's
+    fine_across: int = 32500  # Q15 factors from the first stage's weights to the second's
     fine_down: int = 20000
     prior: int = 50  # the smoothed cost of each sixteenth of a pixel away from the first stage's answer ...
     prior_cap: int = 48  # ... up to this many
+    min_sharpness: int = 4  # under this lead in the second stage, a cell is blank and only echoes others
     sure_sharpness: int = 55  # a filled cell whose second match is this sharp counts as measured after all
     agree_step: int = 40  # a neighbour this close in disparity agrees ...
     agree_slant: int = 16  # ... with this much more for each two rows between them
     agree_weight: int = 4  # confidence for each of 49 neighbours that agrees
     margin_cap: int = 45  # the most confidence that the lead adds
     sharpness_cap: int = 30  # and the most that sharpness does
-    min_confidence: int = 180  # from here on a pixel is valid
+    min_confidence: int = 162  # from here on a pixel is valid
     thin_step: int = 32  # a thin thing stands out by more than this on both sides
     thin_margin: int = 30  # and its second match is at least this sharp
 

@@ -57,7 +57,7 @@ void settle(const Job& job, int begin, int end, i16* scratch) {
 
 void smooth(const Job& job, int begin, int end, i16* scratch) {
   const int cols = job.cols;
-  const u8 sure = u8(job.tuning.sure_sharpness);
+  const u8 least = u8(job.tuning.min_sharpness), sure = u8(job.tuning.sure_sharpness);
   for (int y = begin; y < end; ++y) {
     const u8 *kept = job.kept[y], *sharpness = job.sharpness[y];
     i16 *result = job.result[y], *evidence = job.evidence[y];
@@ -65,7 +65,7 @@ void smooth(const Job& job, int begin, int end, i16* scratch) {
     KS_VECTORISE
     for (int x = 0; x < cols; ++x) {
       const i16 value = result[x];
-      evidence[x] = kept[x] | (sharpness[x] >= sure) ? value : kUnkept;
+      evidence[x] = sharpness[x] >= (kept[x] ? least : sure) ? value : kUnkept;
     }
     extend(result, cols), extend(evidence, cols);
   }

@@ -26,7 +26,8 @@ struct Tuning {
   int32_t census, gradient, gradient_cap, chroma, chroma_cap, slant;
   int32_t margin_floor, min_margin, speckle_step, speckle_mass;
   int32_t fine_census, fine_gradient, fine_gradient_cap, fine_across, fine_down, prior, prior_cap;
-  int32_t sure_sharpness, agree_step, agree_slant, agree_weight, margin_cap, sharpness_cap, min_confidence;
+  int32_t min_sharpness, sure_sharpness;
+  int32_t agree_step, agree_slant, agree_weight, margin_cap, sharpness_cap, min_confidence;
   int32_t thin_step, thin_margin;
 };
 

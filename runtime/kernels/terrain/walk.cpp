@@ -268,17 +268,17 @@ class Walk {
     found.kerb = (values_.empty() ? at(ray, bin).low : quantile(values_, 0.4f)) - level;
   }
 
-  // Whether anything low is seen beyond the reach.
+  // Whether anything low is seen well beyond the reach. If not, a blank wall may stand just within it.
   bool continues(int ray) {
     int count = 0;
-    visit(ray, 1.15f * limits_.reach, INFINITY, [&](const Point& point) { count += point.z < height(); });
+    visit(ray, nearer(ray, limits_.reach, -kBlurPx), INFINITY, [&](const Point& point) { count += point.z < height(); });
     return count >= kMinPoints / 2;
   }
 
   // The range of the level ground that lies this many rows lower in the image.
   float nearer(int ray, float range, float rows) const {
     const float near = distance(ray, range);
-    return std::max(range - near + near / std::max(1 + rows * near / (camera_.focal * height()), 0.9f), 0.f);
+    return std::max(range - near + near / std::max(1 + rows * near / (camera_.focal * height()), 0.7f), 0.f);
   }
 
   // A gap in the ground is judged by how tall a thing could stand in it unseen. A small one is passed over,
@@ -293,14 +293,14 @@ class Walk {
     const auto cross = [&](float to, bool last) {
       const float near = distance(ray, from), hidden = height() * (1 - near / distance(ray, to));
       const bool small = hidden <= std::max(1.5f * limits_.step, kGapPx * near / camera_.focal);
-      const bool ends = (!small && hidden > kWallShare * height()) || (last && !blocked && hidden > 0 && !continues(ray));
+      const bool ends = (!small && hidden > kWallShare * height()) || (last && !blocked && !continues(ray));
       if (ends && std::isnan(wall)) wall = nearer(ray, from, kBlurPx);
       if (unbroken && (ends || !small)) unbroken = false, found.clear = begun ? nearer(ray, from, kBlurPx) : 0;
     };
     for (int bin = 0; bin < bins_ && grid_.edge(bin) < end; ++bin) {
       if (!at(ray, bin).ground() && !at(ray - 1, bin).ground() && !at(ray + 1, bin).ground()) continue;
       if (grid_.edge(bin) > from) cross(grid_.edge(bin), false);
-      from = std::max(from, grid_.edge(bin + 1));
+      from = std::max(from, std::min(grid_.edge(bin + 1), end));
       begun |= unbroken;
     }
     cross(end, true);

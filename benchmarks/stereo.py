@@ -1,0 +1,192 @@
+"""The matcher beside OpenCV's SGBM, in one run: accuracy, speed and growth.
+
+    python benchmarks/stereo.py [--json]
+
+docs/stereo.md gives the method. The exit status is 3 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from kerbsight_export.datasets.stereo import read_kitti, read_middlebury
+from kerbsight_export.metrics.stereo import WrongDisparities
+from kerbsight_runtime.errors import GateError
+from kerbsight_runtime.images import to_grey
+from kerbsight_runtime.results import Disparity
+from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.stereo.reference import fill
+
+RANGE = 128
+P2 = {"kitti": 2400, "middlebury": 800}
+ROUNDS = 5
+
+Match = Callable[[np.ndarray, np.ndarray], Disparity]
+
+
+def sgbm(disparities: int, p2: int) -> cv2.StereoSGBM:
+    return cv2.StereoSGBM.create(
+        0, disparities, 5, 200, p2, 1, 63, 10, 100, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
+    )
+
+
+def shrunk(image: np.ndarray, scale: int) -> np.ndarray:
+    return cv2.resize(image, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
+
+
+def sgbm_at_its_best(left: np.ndarray, right: np.ndarray, p2: int, scale: int) -> Disparity:
+    """Padded by the range, with holes filled from the lower row neighbour, and a 5×5 median."""
+    pad = RANGE // scale
+    views = [np.pad(shrunk(to_grey(view), scale), ((0, 0), (pad, 0)), "edge") for view in (left, right)]
+    raw = sgbm(pad, p2).compute(*views)[:, pad:]
+    pixels = cv2.medianBlur(fill(raw, raw >= 0).astype(np.float32) * scale / 16, 5)
+    valid = cv2.resize((raw >= 0).astype(np.uint8), left.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    return Disparity(cv2.resize(pixels, left.shape[1::-1]), valid > 0, valid, RANGE)
+
+
+def accuracy(match: Match, pairs: list) -> dict[str, float]:
+    metric = WrongDisparities()
+    return metric.details([metric.observe(match(*images), truth) for images, truth in pairs])
+
+
+def medians_ms(calls: dict[str, list[Callable[[], object]]]) -> dict[str, float]:
+    """The contestants take turns, so that a change in the machine's speed falls on all of them."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, each in calls.items():
+            each[0]()
+            for call in each:
+                start = time.perf_counter()
+                call()
+                times[name].append(time.perf_counter() - start)
+    return {name: 1e3 * float(np.median(values)) for name, values in times.items()}
+
+
+def speeds_ms(pairs: list) -> dict[str, float]:
+    """Ours gets colour. SGBM gets grey images, already shrunk for the half size, and no clean-up."""
+    colour = [images for images, _ in pairs]
+    grey = [[to_grey(view) for view in images] for images in colour]
+    half = [[shrunk(view, 2) for view in images] for images in grey]
+    contestants = {
+        "kerbsight": (StereoMatcher(RANGE, 1), colour),
+        "two_threads": (StereoMatcher(RANGE, 2), colour),
+        "sgbm": (sgbm(RANGE, P2["kitti"]).compute, grey),
+        "sgbm_half": (sgbm(RANGE // 2, P2["kitti"]).compute, half),
+    }
+    return medians_ms({name: [partial(run, *x) for x in given] for name, (run, given) in contestants.items()})
+
+
+def memory_kb(left: np.ndarray, right: np.ndarray) -> int:
+    """How far one call raises a new process's peak memory."""
+
+    def status(key: str) -> int:
+        return int(re.findall(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    StereoMatcher(RANGE)(left, right)
+    return status("VmHWM") - before
+
+
+def growth(images: tuple[np.ndarray, ...]) -> dict[str, float]:
+    """The same pair, tiled two across and five down."""
+    sizes = {"small": images, "large": tuple(np.tile(view, (5, 2, 1)) for view in images)}
+    ms = medians_ms({name: [partial(StereoMatcher(RANGE), *pair)] * 3 for name, pair in sizes.items()})
+    kb = {}
+    for name, pair in sizes.items():
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            kb[name] = pool.submit(memory_kb, *pair).result()
+    return {
+        "time": ms["large"] / ms["small"],
+        "memory": kb["large"] / kb["small"],
+        "small_mb": kb["small"] / 1024,
+    }
+
+
+def measure(data: Path) -> dict:
+    kitti, middlebury = read_kitti(data / "kitti2015"), read_middlebury(data / "middlebury")
+    if not kitti or not middlebury:
+        sys.exit(f"{data}: has no kitti2015 or no middlebury folder")
+    sets = {
+        "kitti": [sample.read() for sample in kitti.samples],
+        "middlebury": [each.read() for each in middlebury.samples if each.paths[0].parent.name[:4] == "2014"],
+    }
+    report: dict = {"version": 1, "vector_path": StereoMatcher().vector_path, "opencv": cv2.__version__}
+    for name, pairs in sets.items():
+        report[name] = {
+            "kerbsight": accuracy(StereoMatcher(RANGE), pairs),
+            "sgbm": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=1), pairs),
+            "sgbm_half": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=2), pairs),
+        }
+    return {**report, "ms": speeds_ms(sets["kitti"]), "growth": growth(sets["kitti"][0][0])}
+
+
+def targets(report: dict) -> list[dict]:
+    ms, kitti, middlebury = report["ms"], report["kitti"], report["middlebury"]
+    rows = [
+        ("Speed over SGBM's", ms["sgbm"] / ms["kerbsight"], ">=", 5),
+        ("Two threads over one", ms["kerbsight"] / ms["two_threads"], ">=", 1.6),
+        ("KITTI D1 over SGBM's", kitti["kerbsight"]["D1"] / kitti["sgbm"]["D1"], "<=", 0.85),
+        (
+            "Middlebury bad-1 over SGBM's",
+            middlebury["kerbsight"]["bad-1"] / middlebury["sgbm"]["bad-1"],
+            "<=",
+            1.05,
+        ),
+        ("KITTI valid, %", kitti["kerbsight"]["valid_percent"], ">=", 80),
+        ("KITTI valid and wrong, %", kitti["kerbsight"]["valid_wrong_percent"], "<=", 2),
+        ("Time for 10x the pixels", report["growth"]["time"], "<=", 12),
+        ("Memory for 10x the pixels", report["growth"]["memory"], "<=", 12),
+    ]
+    return [
+        {
+            "name": name,
+            "value": value,
+            "target": f"{sign} {goal}",
+            "met": value >= goal if sign == ">=" else value <= goal,
+        }
+        for name, value, sign, goal in rows
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    if not os.environ.get("KERBSIGHT_DATA"):
+        parser.error("KERBSIGHT_DATA must name the folder that holds kitti2015 and middlebury")
+    cv2.setNumThreads(1)
+    report = measure(Path(os.environ["KERBSIGHT_DATA"]))
+    report["targets"] = targets(report)
+    if options.json:
+        print(json.dumps(report, indent=1))
+    else:
+        print(f"{report['vector_path']:<12}      ms   KITTI D1    valid  and wrong   Middlebury bad-1")
+        for name in ("kerbsight", "sgbm", "sgbm_half"):
+            kitti = report["kitti"][name]
+            print(
+                f"{name:<12}{report['ms'][name]:8.1f}{kitti['D1']:10.2f}%{kitti['valid_percent']:8.1f}%"
+                f"{kitti['valid_wrong_percent']:10.2f}%{report['middlebury'][name]['bad-1']:18.2f}%"
+            )
+        print(f"Memory at KITTI size: {report['growth']['small_mb']:.0f} MB\n")
+        for row in report["targets"]:
+            verdict = "met" if row["met"] else "MISSED"
+            print(f"{row['name']:<30}{row['value']:7.2f}  target {row['target']:<8}{verdict}")
+    return 0 if all(row["met"] for row in report["targets"]) else GateError.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

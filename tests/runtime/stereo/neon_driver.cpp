@@ -1,0 +1,29 @@
+// Runs one vector path without Python: the job comes on stdin, and the three maps go to stdout.
+#include <cstdio>
+
+#include "matcher.h"
+
+using namespace kerbsight::stereo;
+
+template <class T>
+std::vector<T> read(size_t count) {
+  std::vector<T> values(count);
+  if (fread(values.data(), sizeof(T), count, stdin) != count) throw "the input is too short";
+  return values;
+}
+
+int main(int, char** words) {
+  const auto head = read<int32_t>(5);
+  const int height = head[0], width = head[1], channels = head[2], max_disparity = head[3], weights = head[4];
+  const auto tuning = read<Tuning>(1);
+  const auto across = read<i16>(weights ? weights : 256), down = read<i16>(across.size());
+  const auto left = read<u8>(height * width * channels), right = read<u8>(left.size());
+  std::vector<float> pixels(height * width);
+  std::vector<u8> valid(pixels.size()), confidence(pixels.size());
+  Matcher(words[1], max_disparity, 2, tuning[0])
+      .match({{left.data(), width * channels, height}, {right.data(), width * channels, height}, width, channels,
+              across.data(), down.data(), !weights, pixels.data(), (bool*)valid.data(), confidence.data()});
+  fwrite(pixels.data(), sizeof(float), pixels.size(), stdout);
+  fwrite(valid.data(), 1, valid.size(), stdout);
+  fwrite(confidence.data(), 1, confidence.size(), stdout);
+}

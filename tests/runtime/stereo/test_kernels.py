@@ -1,0 +1,120 @@
+"""Every kernel gives the reference's bits."""
+
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kerbsight_runtime import _stereo
+from kerbsight_runtime.stereo import reference
+from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE, TUNING
+
+KERNELS = Path(__file__).parents[3] / "runtime/kernels/stereo"
+# height, width, channels, max_disparity, whether the weights are given
+CASES = [
+    (61, 203, 3, 128, False),
+    (60, 150, 1, 48, True),
+    (270, 45, 3, 17, True),
+    (9, 330, 3, 200, False),
+    (1, 1, 1, 16, False),
+    (3, 2, 3, 1024, True),
+]
+
+
+def layered_pair(height, width, channels, max_disparity, seed=0):
+    """A slanted floor, a near post, a blank patch and a black and white one: every branch has work."""
+    rng = np.random.default_rng(seed)
+    right = cv2.blur(rng.integers(0, 256, (height, width, channels), np.uint8), (2, 2)).reshape(
+        height, width, -1
+    )
+    right[: height // 4, width // 2 :] = 200
+    right[height // 2 :, : width // 5] = 255 * (right[height // 2 :, : width // 5] > 128)
+    top = min(max_disparity, width // 2)
+    shift = np.broadcast_to(
+        np.linspace(top * 0.3, top * 0.3 + min(top * 0.4, height / 4), height)[:, None], (height, width)
+    ).astype(int)
+    shift[:, width * 2 // 3 : width * 2 // 3 + 9] = top * 0.9
+    left = right[np.arange(height)[:, None], np.maximum(np.arange(width) - shift, 0)]
+    left = np.clip(left + rng.integers(-3, 4, left.shape), 0, 255).astype(np.uint8)
+    return (left, right) if channels == 3 else (left[..., 0], right[..., 0])
+
+
+@cache
+def case(height, width, channels, max_disparity, given_weights):
+    left, right = layered_pair(height, width, channels, max_disparity)
+    weights = reference.edge_weights(left)
+    if given_weights:
+        drawn = np.random.default_rng(1).choice([0, 9000, 26000, 30000, ONE], (2, *weights[0].shape))
+        weights = tuple(drawn.astype(np.int16))
+    return left, right, weights, reference.match(left, right, max_disparity, *weights)
+
+
+def assert_same(result, expected):
+    np.testing.assert_array_equal(result.pixels, expected.pixels)
+    np.testing.assert_array_equal(result.confidence, expected.confidence)
+    np.testing.assert_array_equal(result.valid, expected.valid)
+
+
+def test_the_cases_have_both_valid_and_invalid_pixels():
+    assert all(0.1 < case(*each)[3].valid.mean() < 0.95 for each in CASES[:2])
+
+
+@pytest.mark.parametrize("path", _stereo.vector_paths())
+@pytest.mark.parametrize("each", CASES, ids=str)
+def test_each_path_matches_the_reference(path, each):
+    left, right, weights, expected = case(*each)
+    maps = tuple(weight / ONE for weight in weights) if each[4] else None
+    for threads in (1, 3):
+        assert_same(StereoMatcher(each[3], threads, vector_path=path)(left, right, maps), expected)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 40), st.integers(1, 90), st.sampled_from([1, 3]), st.integers(16, 140))
+def test_any_size_matches_the_reference(height, width, channels, max_disparity):
+    left, right, _, expected = case(height, width, channels, max_disparity, False)
+    assert_same(StereoMatcher(max_disparity, 2)(left, right), expected)
+
+
+def test_a_real_pair_matches_the_reference(data):
+    left, right = (
+        cv2.imread(str(data / f"kitti2015/image_{n}/000003_10.png"))[150:290, 600:1050] for n in (2, 3)
+    )
+    assert_same(
+        StereoMatcher()(left, right), reference.match(left, right, 128, *reference.edge_weights(left))
+    )
+
+
+def test_no_sum_of_costs_can_overflow_a_byte():
+    t = TUNING
+    assert 24 * t.census + t.gradient * t.gradient_cap + 2 * t.chroma * t.chroma_cap < 255
+    assert 4 * (8 * t.fine_census + t.fine_gradient * t.fine_gradient_cap) < 255
+    assert max(t.gradient_cap, t.chroma_cap, t.fine_gradient_cap) <= 15
+
+
+def build(folder, compiler, *flags):
+    sources = [KERNELS / f"{name}.cpp" for name in ("matcher", "speckles", "path_portable", "path_neon")]
+    command = [compiler, "-std=c++17", "-pthread", *flags, f"-I{KERNELS}", "-o", folder / "driver"]
+    subprocess.run([*command, Path(__file__).with_name("neon_driver.cpp"), *sources], check=True)
+    return folder / "driver"
+
+
+def test_neon_matches_the_reference(program, tmp_path):
+    driver = build(tmp_path, program("aarch64-linux-gnu-g++"), "-O3", "-static")
+    for each in CASES:
+        left, right, weights, expected = case(*each)
+        head = np.int32([*each[:4], weights[0].size * each[4]])
+        arrays = (*(weights if each[4] else (ACROSS_BY_STEP, DOWN_BY_STEP)), left, right)
+        job = head.tobytes() + TUNING.pack() + b"".join(array.tobytes() for array in arrays)
+        done = subprocess.run(
+            [program("qemu-aarch64"), driver, "neon"], input=job, capture_output=True, check=True
+        )
+        assert (
+            done.stdout
+            == expected.pixels.tobytes() + expected.valid.tobytes() + expected.confidence.tobytes()
+        )
