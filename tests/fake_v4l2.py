@@ -93,7 +93,9 @@ class FakeCamera:
         self.sent.append(data)
         a.index, a.bytesused = self.queued.pop(0), len(data) // (2 if self.damage == "short" else 1)
         self.maps[a.index][: len(data)] = data
-        a.flags = v.V4L2_BUF_FLAG_TIMESTAMP_MONOTONIC | (v.V4L2_BUF_FLAG_ERROR if self.damage == "flag" else 0)
+        a.flags = v.V4L2_BUF_FLAG_TIMESTAMP_MONOTONIC | (
+            v.V4L2_BUF_FLAG_ERROR if self.damage == "flag" else 0
+        )
         a.tv_sec, a.tv_usec = divmod(self.stamp_ns // 1000, 10**6)
 
 

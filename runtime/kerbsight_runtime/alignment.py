@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kerbsight_runtime.drift import DriftWatch
-from kerbsight_runtime.health import SURE_LEAD, Pair, ViewHealth, forward_evidence
+from kerbsight_runtime.health import SURE_LEAD, Pair, ViewHealth, band_rows, forward_evidence
 from kerbsight_runtime.rectify import NO_DRIFT, Drift, Rectifier
 from kerbsight_runtime.rig import StereoRig
 
@@ -52,7 +52,10 @@ class Aligner:
         return ViewHealth(sees_ground, self._other_way if self.rectifier.rig.optics else None)
 
     def _other_way(self, raw: Pair) -> Pair:
-        return self.rectifier(*(raw if self.alignment.crossed else raw[::-1]), self.alignment.drift)
+        left, right = raw if self.alignment.crossed else raw[::-1]
+        return self.rectifier(
+            left, right, self.alignment.drift, band_rows(self.rectifier.rig.size[1]).ravel()
+        )
 
     def _find_order(self, first: np.ndarray, second: np.ndarray) -> None:
         """A file that is stored right, then left, does not tell whether the frames come in that order too."""

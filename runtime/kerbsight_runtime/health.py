@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import cv2
 import numpy as np
 
-from kerbsight_runtime.images import to_grey
+from kerbsight_runtime import _views
+from kerbsight_runtime.images import packed, to_grey
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -27,11 +29,11 @@ class ViewHealth:
     """One for each camera. `sees_ground` rules out a scene that is all too far away to show disparity."""
 
     def __init__(self, sees_ground: bool, other_way: Callable[[Pair], Pair] | None = None) -> None:
-        """`other_way` rectifies a raw pair as if its views were swapped. Through each other's lens models,
-        swapped views do not match at all."""
+        """`other_way` rectifies a raw pair's bands as if its views were swapped: through each other's lens
+        models, swapped views hardly match at all."""
         self._sees_ground, self._other_way = sees_ground, other_way
         self._previous: tuple[np.ndarray, ...] = ()
-        self._swapped = False
+        self._swapped, self._frames = False, 0
 
     def __call__(
         self, left: np.ndarray, right: np.ndarray | None, raw: Pair | None = None
@@ -58,10 +60,12 @@ class ViewHealth:
             return ("frozen",)
         # Cables do not swap back by themselves, so the verdict stands until the views say otherwise.
         plain = forward > CLEAR_LEAD * backward
-        if raw and self._other_way and (self._swapped or not plain):
+        self._frames += 1
+        doubtful = self._frames == 1 or (self._frames % 3 == 0 and forward < SURE_LEAD * backward)
+        if raw and self._other_way and (self._swapped or doubtful):
             other = forward_evidence(*self._other_way(raw))
-            self._swapped |= other > CLEAR_LEAD * max(forward, backward)
-            plain &= forward > other
+            self._swapped |= other > SURE_LEAD * max(forward, backward)
+            plain &= forward * (1 if self._swapped else SURE_LEAD) > other
         if plain:
             self._swapped = False
         elif not self._swapped:
@@ -86,8 +90,8 @@ def _blank(views: tuple[np.ndarray, ...]) -> tuple[str, ...]:
 def _one_picture(views: tuple[np.ndarray, ...], correlation: np.ndarray | None) -> bool:
     """One picture that was compressed twice, say: it matches itself with no shift, in every band."""
     if correlation is None:
-        rows = views[0][::32], views[1][::32]
-        if cv2.norm(*rows, cv2.NORM_L1) > MAX_COPY_DIFFERENCE * rows[0].size:
+        rows = views[0][32::64], views[1][32::64]
+        if rows[0].size and cv2.norm(*rows, cv2.NORM_L1) > MAX_COPY_DIFFERENCE * rows[0].size:
             return False
         correlation = _correlate(*views)
     shifts = correlation.argmax(axis=1)[correlation.max(axis=1) > MATCH_SIGMAS]
@@ -95,8 +99,8 @@ def _one_picture(views: tuple[np.ndarray, ...], correlation: np.ndarray | None) 
 
 
 def _same(one: np.ndarray, other: np.ndarray) -> bool:
-    """A working sensor's noise never repeats. A few rows settle nearly every case."""
-    return np.array_equal(one[::32], other[::32]) and np.array_equal(one, other)
+    """A working sensor's noise never repeats. One row settles nearly every case."""
+    return one[len(one) // 2].tobytes() == other[len(other) // 2].tobytes() and np.array_equal(one, other)
 
 
 def _correlate(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -107,14 +111,18 @@ def _correlate(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return correlation / (spread[:, None] + 1e-6)
 
 
+@cache
+def band_rows(height: int) -> np.ndarray:
+    """The two rows of each band. An image of these rows alone has the same bands."""
+    tops = (np.arange(BANDS) + 0.5) * height / BANDS - 1
+    return np.clip(tops[:, None] + (0, 1), 0, height - 1).astype(np.int32)
+
+
 def _band_spectra(view: np.ndarray) -> np.ndarray:
-    """Fine horizontal detail, clipped so that no single edge decides. A band is the mean of two rows."""
-    height, width = view.shape[:2]
-    tops = ((np.arange(BANDS) + 0.5) * height / BANDS).astype(int)
-    rows = np.minimum(tops[:, None] + (0, 1), height - 1).ravel()
-    size = (cv2.getOptimalDFTSize(min(max(width, 64), MAX_BAND_WIDTH)), BANDS)
-    bands = cv2.resize(to_grey(view[rows]), size).astype(np.float32)
-    return cv2.dft(np.clip(bands - cv2.blur(bands, (7, 1)), -4, 4), flags=cv2.DFT_ROWS)
+    """Fine horizontal detail, clipped so that no single edge decides."""
+    bands = np.empty((BANDS, cv2.getOptimalDFTSize(min(max(view.shape[1], 64), MAX_BAND_WIDTH))), np.float32)
+    _views.bands(packed(view), band_rows(len(view)), bands)
+    return cv2.dft(bands, flags=cv2.DFT_ROWS)
 
 
 def _evidence(correlation: np.ndarray) -> tuple[float, float]:

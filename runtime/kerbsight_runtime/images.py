@@ -54,6 +54,12 @@ def to_bgr(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image
 
 
+def packed(image: np.ndarray) -> np.ndarray:
+    """HxWxC with each row in one piece, as kernels take it. Half of a wider frame needs no copy."""
+    image = image if image.ndim == 3 else image[..., None]
+    return image if image[0].flags.c_contiguous else np.ascontiguousarray(image)
+
+
 def image_size(image: np.ndarray) -> tuple[int, int]:
     """Width and height."""
     return image.shape[1], image.shape[0]

@@ -70,6 +70,22 @@ class Output(Protocol):
 
 
 @runtime_checkable
+class Paced(Protocol):
+    """An output on a slow wire. It gets the newest scene once that is due, and none before."""
+
+    @property
+    def due_ns(self) -> int: ...
+
+
+@runtime_checkable
+class Viewer(Protocol):
+    """An output that also passes pictures on."""
+
+    def show(self, scene: Scene) -> None:
+        """The scene with its views, on the loop's own thread: keep it and return."""
+
+
+@runtime_checkable
 class StateProvider(Protocol):
     def state_at(self, time_ns: int) -> VehicleState | None:
         """The measurement nearest to that time, without blocking."""

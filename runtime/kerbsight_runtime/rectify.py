@@ -5,8 +5,10 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from kerbsight_runtime import _views
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import image_size
+from kerbsight_runtime.health import Pair
+from kerbsight_runtime.images import image_size, packed
 from kerbsight_runtime.optics import Lens, camera_matrix, size_text
 from kerbsight_runtime.rig import StereoRig
 
@@ -17,6 +19,8 @@ NO_DRIFT: Drift = (0.0, 0.0, 0.0)
 EDGE_PX = 4  # around pixels that the camera did not see, the matcher's window is spoilt too
 
 Maps = tuple[np.ndarray, np.ndarray]
+Rows = slice | np.ndarray
+ALL = slice(None)
 
 
 class Rectifier:
@@ -29,28 +33,42 @@ class Rectifier:
         self._drift = NO_DRIFT
         self.unseen = self._unseen(self._left) if self._left else None  # bool HxW, if there is any
 
-    def __call__(self, left: np.ndarray, right: np.ndarray, drift: Drift = NO_DRIFT) -> Maps:
-        return self._remap(left, self._left), self.right(right, drift)
+    def __call__(
+        self, left: np.ndarray, right: np.ndarray, drift: Drift = NO_DRIFT, rows: Rows = ALL
+    ) -> Pair:
+        """`rows` gives only those of each view, where there are lenses to undo."""
+        return _remap(self._checked(left), self._left, rows), self.right(right, drift, rows)
 
-    def right(self, view: np.ndarray, drift: Drift) -> np.ndarray:
-        if drift != self._drift:
-            needed = self.rig.optics or drift != NO_DRIFT
-            self._right = self._maps(self._raw.right, self.rig.doffs_px, drift) if needed else None
-            self._drift = drift
-        return self._remap(view, self._right)
+    def right(self, view: np.ndarray, drift: Drift, rows: Rows = ALL) -> np.ndarray:
+        self._checked(view)
+        if (
+            self._right is None and drift != NO_DRIFT
+        ):  # the same remap, which needs no table for so plain a map
+            moved = np.empty(view.shape, np.uint8)
+            _views.shear(packed(view), *self._slopes(drift), moved)
+            return moved
+        if self._right and drift != self._drift:
+            self._right, self._drift = self._maps(self._raw.right, self.rig.doffs_px, drift), drift
+        return _remap(view, self._right, rows)
 
-    def _remap(self, view: np.ndarray, maps: Maps | None) -> np.ndarray:
+    def _checked(self, view: np.ndarray) -> np.ndarray:
         if image_size(view) != self._raw.size:
             sizes = size_text(image_size(view)), size_text(self._raw.size)
             raise InputError("a view of {} does not fit a calibration for {}".format(*sizes))
-        return cv2.remap(view, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) if maps else view
+        return view
+
+    def _slopes(self, drift: Drift) -> tuple[float, float, float]:
+        """The slip at the top left, and its growth with each column and each row."""
+        return (
+            drift[0] - drift[1] - drift[2],
+            2 * drift[1] / self.rig.size[0],
+            2 * drift[2] / self.rig.size[1],
+        )
 
     def _maps(self, lens: Lens, doffs_px: float, drift: Drift) -> Maps:
-        rig, (width, height) = self.rig, self.rig.size
-        across, down = 2 * drift[1] / width, 2 * drift[2] / height
+        rig, (offset, across, down) = self.rig, self._slopes(drift)
         # From a corrected pixel to where the calibration puts it. Roll moves columns as it moves rows.
-        offset = drift[0] - drift[1] - drift[2]
-        warp = np.array([[1, -across, across * height / 2], [across, 1 + down, offset], [0, 0, 1]])
+        warp = np.array([[1, -across, across * rig.size[1] / 2], [across, 1 + down, offset], [0, 0, 1]])
         ideal = camera_matrix((rig.focal_px, rig.focal_px), (rig.centre_px[0] + doffs_px, rig.centre_px[1]))
         turn = np.linalg.inv(ideal) @ np.linalg.inv(warp) @ ideal @ np.reshape(lens.rotation, (3, 3))
         build = (
@@ -64,3 +82,9 @@ class Rectifier:
         if inside.all():
             return None
         return cv2.erode(inside, np.ones((2 * EDGE_PX + 1,) * 2, np.uint8)) == 0
+
+
+def _remap(view: np.ndarray, maps: Maps | None, rows: Rows) -> np.ndarray:
+    if maps is None:
+        return view
+    return cv2.remap(view, maps[0][rows], maps[1][rows], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

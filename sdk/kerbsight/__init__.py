@@ -10,6 +10,7 @@ _NAMES = {
     "kerbsight.pictures.birds_eye": ["draw_birds_eye"],
     "kerbsight.pictures.depth": ["draw_disparity"],
     "kerbsight.pipeline": ["Pipeline"],
+    "kerbsight_bridge.callback": ["Callback"],
     "kerbsight_runtime.clock": ["SimulatedClock"],
     "kerbsight_runtime.protocols": ["Output", "StateProvider"],
     "kerbsight_runtime.scene.json_form": ["scene_to_json"],

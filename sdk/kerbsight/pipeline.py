@@ -13,7 +13,7 @@ import numpy as np
 from kerbsight.config import Config, ModelConfig
 from kerbsight.recordings import replay_of, setup_of
 from kerbsight.shutdown import orderly_exit
-from kerbsight_bridge.outputs import make_output
+from kerbsight_bridge.outputs import OutputLike, make_output
 from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.clock import Clock, MonotonicClock, SimulatedClock
 from kerbsight_runtime.errors import InputError, KerbsightError
@@ -45,7 +45,7 @@ class Pipeline:
         self,
         config: Config,
         *,
-        outputs: Sequence[Output] = (),
+        outputs: Sequence[OutputLike] = (),
         sources: Sequence[Source] = (),
         motion: StateProvider | None = None,
         clock: Clock | None = None,
@@ -53,7 +53,7 @@ class Pipeline:
         self.config, self._replay = replay_of(config)
         config, self.counters = self.config, Counters()
         self.vehicle = config.vehicle.build()
-        self.outputs = [*map(make_output, config.outputs), *outputs]
+        self.outputs = [*map(make_output, config.outputs), *map(make_output, outputs)]
         self.recorder = Recorder(config.record, self.counters) if config.record else None
         self.sources = self._replay.sources if self._replay else _make_sources(config, sources)
         self._bodies = [self._body(index) for index in range(len(self.sources))]
@@ -66,10 +66,10 @@ class Pipeline:
         )
         self.clock = clock or (MonotonicClock() if real_time or config.paced else SimulatedClock())
         self.paced = not isinstance(self.clock, SimulatedClock)
-        providers = (
+        providers = [
             each for each in (motion, *self.outputs, *self.sources) if isinstance(each, StateProvider)
-        )
-        self._loop = Loop(cameras, Fusion(self.vehicle), self.clock, self.counters, next(providers, None))
+        ]
+        self._loop = Loop(cameras, Fusion(self.vehicle), self.clock, self.counters, providers)
         self._resources = ExitStack()
         self._started = self._closed = False
 

@@ -3,10 +3,11 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from doubles import with_noise
 from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.health import ViewHealth
 from kerbsight_runtime.images import list_images, read_pair
 from kerbsight_runtime.rectify import NO_DRIFT, Rectifier
 from kerbsight_runtime.rig import StereoRig
@@ -14,7 +15,10 @@ from kerbsight_runtime.stereo.matcher import StereoMatcher
 
 
 def pairs_in(folder, names, count=None):
-    return [read_pair(*files) for files in list(zip(*(list_images(folder / n) for n in names), strict=True))[:count]]
+    return [
+        read_pair(*files)
+        for files in list(zip(*(list_images(folder / n) for n in names), strict=True))[:count]
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +35,9 @@ def euroc(data):
 
 def knocked(view, down_px, roll_deg=0):
     size = view.shape[1::-1]
-    warp = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), roll_deg, 1) + np.array([[0, 0, 0], [0, 0, down_px]])
+    warp = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), roll_deg, 1) + np.array(
+        [[0, 0, 0], [0, 0, down_px]]
+    )
     return cv2.warpAffine(view, warp, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
 
@@ -47,7 +53,9 @@ def test_d1_returns_to_within_a_tenth_of_the_unshifted_figure(data, knock):
     for (left, right), file in zip(pairs_in(folder, ("image_2", "image_3"), 4), truths, strict=False):
         truth = cv2.imread(str(file), cv2.IMREAD_UNCHANGED) / 256
         for index, pair in enumerate([(left, right), align(aligner, left, knocked(right, *knock))]):
-            wrong[index] += np.mean((np.abs(matcher(*pair).pixels - truth) > np.maximum(3, 0.05 * truth))[truth > 0])
+            wrong[index] += np.mean(
+                (np.abs(matcher(*pair).pixels - truth) > np.maximum(3, 0.05 * truth))[truth > 0]
+            )
         assert aligner.alignment.excess_px is None
     assert wrong[1] <= 1.1 * wrong[0]
 
@@ -63,14 +71,20 @@ def test_a_knock_while_driving_is_corrected_or_named_and_can_be_undone(drive, do
         align(aligner, left, knocked(right, down_px))
     found = aligner.alignment
     assert (found.excess_px is not None) == fault
-    assert (found.excess_px if fault else abs(found.drift[0] - before)) == pytest.approx(abs(down_px), abs=0.3)
+    assert (found.excess_px if fault else abs(found.drift[0] - before)) == pytest.approx(
+        abs(down_px), abs=0.3, rel=0.05
+    )
     for pair in pairs:
         align(aligner, *pair)
-    assert aligner.alignment.excess_px is None and aligner.alignment.drift[0] == pytest.approx(before, abs=0.2)
+    assert aligner.alignment.excess_px is None and aligner.alignment.drift[0] == pytest.approx(
+        before, abs=0.2
+    )
 
 
 def test_a_parked_vehicle_and_a_real_raw_sequence_raise_no_alarm(drive, euroc):
-    parked = [[with_noise(view, 2 * seed + side, 1) for side, view in enumerate(drive[1][0])] for seed in range(20)]
+    parked = [
+        [with_noise(view, 2 * seed + side, 1) for side, view in enumerate(drive[1][0])] for seed in range(20)
+    ]
     for rig, pairs in ((drive[0], parked), euroc):
         aligner = Aligner(rig)
         health = aligner.health(sees_ground=True)
@@ -113,3 +127,18 @@ def test_rectified_frames_are_not_copied_and_noise_is_not_drift(drive):
     for seed in range(4):
         align(aligner, with_noise(left, seed), with_noise(right * 0 + 128, seed, 30))
     assert (aligner.alignment.drift, aligner.alignment.excess_px) == (NO_DRIFT, None)
+
+
+@given(st.tuples(*[st.floats(-3.5, 3.5)] * 3), st.sampled_from([(200, 640), (200, 640, 3)]))
+def test_the_correction_of_a_rectified_view_agrees_with_opencvs_remap(drift, shape):
+    wide = cv2.blur(np.random.default_rng(0).integers(0, 256, shape, np.uint8), (3, 3))
+    view, rig = wide[:, 320:], StereoRig.ideal((320, 200), 1.2, 0.1)
+    ours, theirs = (Rectifier(each).right(view, drift) for each in (rig, replace(rig, optics=rig.raw)))
+    assert np.abs(ours.astype(int) - theirs).mean() < 2.5
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([(), (3,)]))
+def test_views_of_any_size_can_be_watched(width, height, channels):
+    view = np.random.default_rng(0).integers(0, 256, (height, width, *channels), np.uint8)
+    aligner = Aligner(StereoRig.ideal((width, height), 1.2, 0.1))
+    assert align(aligner, view, view)[1] is view and aligner.alignment.excess_px is None

@@ -61,7 +61,10 @@ def check_depth(rig, first, second, rotation, shift, fisheye=False, shrink=1):
     """The cameras are in the file's order, and the first is at the origin."""
     size, rectifier = tuple(side * shrink for side in rig.raw.size), Rectifier(rig)
     for point in POINTS:
-        views = [spot(size, point, *first, fisheye=fisheye), spot(size, point, *second, rotation, shift, fisheye)]
+        views = [
+            spot(size, point, *first, fisheye=fisheye),
+            spot(size, point, *second, rotation, shift, fisheye),
+        ]
         views = [cv2.resize(view, rig.raw.size, interpolation=cv2.INTER_AREA) for view in views]
         left, right = map(centre, rectifier(*(views[::-1] if rig.right_first else views)))
         seen_from_left = rotation @ point + np.ravel(shift) if rig.right_first else point
@@ -157,10 +160,15 @@ def test_real_files_load_from_their_folder_or_any_of_their_files(data, folder, s
         assert StereoRig.load(file, size) == rig
 
 
-@pytest.mark.parametrize(("folder", "size", "unit"), [("opencv-yml-2", (640, 512), 1e-3), ("opencv-yml-1", (1280, 720), 0.0254)])
+@pytest.mark.parametrize(
+    ("folder", "size", "unit"), [("opencv-yml-2", (640, 512), 1e-3), ("opencv-yml-1", (1280, 720), 0.0254)]
+)
 def test_real_files_with_reversed_cameras_or_squares_give_true_depth(data, folder, size, unit):
     path = data / "calibrations" / folder
-    files = [cv2.FileStorage(str(path / name), cv2.FILE_STORAGE_READ) for name in ("intrinsics.yml", "extrinsics.yml")]
+    files = [
+        cv2.FileStorage(str(path / name), cv2.FILE_STORAGE_READ)
+        for name in ("intrinsics.yml", "extrinsics.yml")
+    ]
     m1, d1, m2, d2 = (files[0].getNode(key).mat() for key in ("M1", "D1", "M2", "D2"))
     rotation, shift = files[1].getNode("R").mat(), files[1].getNode("T").mat() * unit
     rig = StereoRig.load(path, size, baseline_m=None if unit == 1e-3 else float(np.linalg.norm(shift)))
@@ -174,7 +182,9 @@ def test_a_real_fisheye_camchain_gives_true_depth(data, tmp_path, without):
     pose, lenses = np.array(chain["cam1"]["T_cn_cnm1"]), []
     for camera in chain.values():
         fx, fy, cx, cy = camera["intrinsics"]
-        lenses.append((np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]), np.array(camera["distortion_coeffs"])))
+        lenses.append(
+            (np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]), np.array(camera["distortion_coeffs"]))
+        )
         camera.pop(without, None)
     (tmp_path / "chain.yaml").write_text(yaml.safe_dump(chain))
     check_depth(StereoRig.load(tmp_path), *lenses, pose[:3, :3], pose[:3, 3], fisheye=True)
@@ -195,7 +205,9 @@ def test_real_files_are_refused_where_the_scale_is_in_doubt(data, name, size, ca
         StereoRig.load(data / "calibrations" / name, size)
 
 
-@pytest.mark.parametrize("name", ["opencv-xml-1/extrinsics.xml", "opencv-xml-1/intrinsics.xml", "ros-1/left.yaml"])
+@pytest.mark.parametrize(
+    "name", ["opencv-xml-1/extrinsics.xml", "opencv-xml-1/intrinsics.xml", "ros-1/left.yaml"]
+)
 def test_half_of_a_calibration_is_refused(data, tmp_path, name):
     with pytest.raises(InputError, match=r"two cameras|is missing|two files"):
         StereoRig.load(shutil.copy(data / "calibrations" / name, tmp_path), SIZE)
@@ -218,14 +230,18 @@ def test_a_doubtful_opencv_file_is_refused(tmp_path, change, cause):
 
 @pytest.mark.parametrize("name", ["opencv-xml-1", "opencv-yml-2", "ros-1", "kalibr-1", "zed-1"])
 @given(at=st.floats(0, 1), damage=st.text("09-.e,[:<\n x", max_size=4), which=st.integers(0, 1))
-def test_a_damaged_real_file_gives_a_sound_rig_or_an_input_error(data, tmp_path_factory, name, at, damage, which):
+def test_a_damaged_real_file_gives_a_sound_rig_or_an_input_error(
+    data, tmp_path_factory, name, at, damage, which
+):
     folder = tmp_path_factory.getbasetemp() / name
     folder.mkdir(exist_ok=True)
     files = sorted((data / "calibrations" / name).iterdir())
     for file in files:
         text = file.read_text()
         cut = int(at * len(text))
-        (folder / file.name).write_text(text[:cut] + damage + text[cut + 1 :] if file == files[-which] else text)
+        (folder / file.name).write_text(
+            text[:cut] + damage + text[cut + 1 :] if file == files[-which] else text
+        )
     with contextlib.suppress(InputError):
         rig = StereoRig.load(folder, (1280, 720) if name in ("kalibr-1", "zed-1") else SIZE)
         assert 0 < rig.baseline_m <= 5 and rig.focal_px > 0

@@ -54,7 +54,11 @@ def rtsp_server(port=0):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             line = server.stdout.readline()
-            yield int(line) if line else unavailable("python3-gi or gir1.2-gst-rtsp-server-1.0 is not installed")
+            yield (
+                int(line)
+                if line
+                else unavailable("python3-gi or gir1.2-gst-rtsp-server-1.0 is not installed")
+            )
         finally:
             server.kill()
 
@@ -133,7 +137,9 @@ def test_a_wrong_request_is_an_error(rig, address, message):
 
 def test_rtsp_survives_a_restart_of_its_server_and_keeps_its_password(rig, caplog):
     with rtsp_server() as port:
-        source = make_source(SourceRequest(f"rtsp://robot:{PASSWORD}@127.0.0.1:{port}/pair?layout=side-by-side", rig))
+        source = make_source(
+            SourceRequest(f"rtsp://robot:{PASSWORD}@127.0.0.1:{port}/pair?layout=side-by-side", rig)
+        )
         source.open(MonotonicClock())
         first = next_frame(source)
     with closing(source):
@@ -152,7 +158,10 @@ def test_rtsp_with_a_wrong_password_or_size_says_so(rig):
             eventually(lambda: source.status.last_error)
         assert "nauthorized" in source.status.last_error
         address = f"rtsp://robot:{PASSWORD}@127.0.0.1:{port}/pair?size=640x480"
-        with pytest.raises(InputError, match="gives 128x48.* in place of 640x480") as caught, opened(address) as source:
+        with (
+            pytest.raises(InputError, match="gives 128x48.* in place of 640x480") as caught,
+            opened(address) as source,
+        ):
             next_frame(source)
         assert "s3cr" not in str(caught.value)
 
@@ -169,7 +178,9 @@ def test_csi_asks_for_the_sensors_own_mode_and_refuses_a_scaled_one():
 
 
 def test_properties_are_set_and_read_back():
-    with closing(GstDevice("x", "filesrc name=kerbsight_head", LiveOptions(), {"location": "/no such"})) as device:
+    with closing(
+        GstDevice("x", "filesrc name=kerbsight_head", LiveOptions(), {"location": "/no such"})
+    ) as device:
         assert text_property(device.head, "location") == "/no such"
         with pytest.raises(OSError, match="not found"):
             device.read(0.1)

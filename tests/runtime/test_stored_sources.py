@@ -43,7 +43,9 @@ def play(address, calibration=None):
 
 def are_the_pairs(frames, tolerance=0, indices=range(4)):
     views = [[np.atleast_3d(view)[..., 0] for view in (frame.left, frame.right)] for frame in frames]
-    return np.abs(np.subtract(views, [textured_pair(index) for index in indices], dtype=int)).mean() <= tolerance
+    return (
+        np.abs(np.subtract(views, [textured_pair(index) for index in indices], dtype=int)).mean() <= tolerance
+    )
 
 
 def save(folder, *patterns):
@@ -65,7 +67,9 @@ def test_a_kitti_raw_drive_finds_its_times_and_the_days_calibration(tmp_path):
     stamps = ["23:59:59.900000001", "23:59:59.950000001"]
     lines = [f"2011-09-26 {each}" for each in stamps] + ["2011-09-27 00:00:00.0", "2011-09-27 00:00:00.1"]
     (drive / "image_02/timestamps.txt").write_text("\n".join(lines))
-    projections = (f"P_rect_0{at}: 200 0 128 {x} 0 200 48 0 0 0 1 0\n" for at, x in enumerate((0, -40, 4, -20)))
+    projections = (
+        f"P_rect_0{at}: 200 0 128 {x} 0 200 48 0 0 0 1 0\n" for at, x in enumerate((0, -40, 4, -20))
+    )
     (tmp_path / "calib_cam_to_cam.txt").write_text("S_rect_02: 256 96\n" + "".join(projections))
     source, frames = play(drive)
     assert [frame.captured_ns for frame in frames] == [0, 50 * MS, 100 * MS - 1, 200 * MS - 1]
@@ -74,7 +78,12 @@ def test_a_kitti_raw_drive_finds_its_times_and_the_days_calibration(tmp_path):
 
 @pytest.mark.parametrize(
     "patterns",
-    [("left/{}.png", "right/{}.png"), ("left/left_{}.png", "right/right_{}.png"), ("Left{}.png", "Right{}.png"), ("{}_L.png", "{}_R.png")],
+    [
+        ("left/{}.png", "right/{}.png"),
+        ("left/left_{}.png", "right/right_{}.png"),
+        ("Left{}.png", "Right{}.png"),
+        ("{}_L.png", "{}_R.png"),
+    ],
 )
 def test_left_and_right_as_people_name_them(tmp_path, rig, patterns):
     source, frames = play(f"{save(tmp_path, *patterns)}?fps=25")
@@ -95,7 +104,11 @@ def video(path, images):
 
 @pytest.mark.parametrize(
     ("layout", "join"),
-    [("side-by-side", np.hstack), ("Top-And-Bottom", np.vstack), ("right-left", lambda pair: np.hstack(pair[::-1]))],
+    [
+        ("side-by-side", np.hstack),
+        ("Top-And-Bottom", np.vstack),
+        ("right-left", lambda pair: np.hstack(pair[::-1])),
+    ],
 )
 def test_a_video_with_both_views(tmp_path, rig, layout, join):
     path = video(tmp_path / "a.avi", [join(textured_pair(index)) for index in range(4)])
@@ -104,7 +117,9 @@ def test_a_video_with_both_views(tmp_path, rig, layout, join):
 
 
 def test_two_videos_and_a_reader_that_falls_behind(tmp_path, rig):
-    paths = [video(tmp_path / f"{side}.avi", [textured_pair(index)[side] for index in range(4)]) for side in (0, 1)]
+    paths = [
+        video(tmp_path / f"{side}.avi", [textured_pair(index)[side] for index in range(4)]) for side in (0, 1)
+    ]
     source, clock = make_source(SourceRequest("|".join(map(str, paths)), rig)), SimulatedClock()
     source.open(clock)
     frames = [source.read(0)]
@@ -131,20 +146,36 @@ def bag(path, topics=("/cam/left/image_raw", "/cam/right/image_raw"), skews_ms=(
                 time_ns = 10**18 + (50 * index + side * skew_ms) * MS
                 header = make("std_msgs/Header", make("builtin_interfaces/Time", *divmod(time_ns, 10**9)), "")
                 if topic.endswith("compressed"):
-                    found = {topic: make("sensor_msgs/CompressedImage", header, "png", cv2.imencode(".png", image)[1].ravel())}
+                    found = {
+                        topic: make(
+                            "sensor_msgs/CompressedImage",
+                            header,
+                            "png",
+                            cv2.imencode(".png", image)[1].ravel(),
+                        )
+                    }
                 else:
                     padded = np.pad(image, ((0, 0), (0, 4))).ravel()
                     found = {topic: make("sensor_msgs/Image", header, 96, 256, "mono8", 0, 260, padded)}
                 k = np.array([[200.0, 0, 128], [0, 200, 48], [0, 0, 1]])
-                matrices = np.full(5, 0.001), k.ravel(), np.eye(3).ravel(), np.c_[k, [-24.0 * side, 0, 0]].ravel()
+                matrices = (
+                    np.full(5, 0.001),
+                    k.ravel(),
+                    np.eye(3).ravel(),
+                    np.c_[k, [-24.0 * side, 0, 0]].ravel(),
+                )
                 roi = make("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
                 if info:
                     name = "/".join(topic.split("/")[:3]) + "/camera_info"
-                    found[name] = make("sensor_msgs/CameraInfo", header, 96, 256, "plumb_bob", *matrices, 0, 0, roi)
+                    found[name] = make(
+                        "sensor_msgs/CameraInfo", header, 96, 256, "plumb_bob", *matrices, 0, 0, roi
+                    )
                 for name, message in found.items():
                     if name not in connections:
                         connections[name] = writer.add_connection(name, message.__msgtype__, typestore=ROS)
-                    writer.write(connections[name], time_ns + 9 * MS, ROS.serialize_cdr(message, message.__msgtype__))
+                    writer.write(
+                        connections[name], time_ns + 9 * MS, ROS.serialize_cdr(message, message.__msgtype__)
+                    )
     return path
 
 
@@ -188,10 +219,18 @@ def test_a_bag_with_other_names_asks_for_them(tmp_path, rig):
 )
 def test_red_is_red_in_every_encoding(encoding, tile):
     rows = np.tile(np.uint8(tile), (8, 8))
-    assert decode_pixels(rows.tobytes(), encoding, 8, 8, rows.shape[1])[4, 4] == pytest.approx((0, 0, 200), abs=3)
+    assert decode_pixels(rows.tobytes(), encoding, 8, 8, rows.shape[1])[4, 4] == pytest.approx(
+        (0, 0, 200), abs=3
+    )
 
 
-@given(st.sampled_from(sorted(ENCODINGS)), st.integers(0, 9), st.integers(0, 9), st.integers(0, 40), st.integers(0, 400))
+@given(
+    st.sampled_from(sorted(ENCODINGS)),
+    st.integers(0, 9),
+    st.integers(0, 9),
+    st.integers(0, 40),
+    st.integers(0, 400),
+)
 def test_any_image_fields_give_an_image_or_an_input_error(encoding, width, height, step, length):
     try:
         assert decode_pixels(bytes(length), encoding, width, height, step).shape[:2] == (height, width)

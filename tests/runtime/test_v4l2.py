@@ -18,10 +18,16 @@ ADDRESS = "v4l2:///dev/video0?layout=side-by-side"
 # Where our flat fields are in the header's nested structures.
 PATHS = {
     "v4l2_format": lambda name: name if name == "type" else f"fmt.pix.{name}",
-    "v4l2_streamparm": lambda name: {"type": name, "capability": f"parm.capture.{name}", "capturemode": f"parm.capture.{name}"}.get(name, f"parm.capture.timeperframe.{name}"),
+    "v4l2_streamparm": lambda name: {
+        "type": name,
+        "capability": f"parm.capture.{name}",
+        "capturemode": f"parm.capture.{name}",
+    }.get(name, f"parm.capture.timeperframe.{name}"),
     "v4l2_frmsizeenum": lambda name: "stepwise" if name == "sizes" else name,
     "v4l2_frmivalenum": lambda name: f"discrete.{name}" if name.endswith("ator") else name,
-    "v4l2_buffer": lambda name: f"timestamp.{name}" if "tv_" in name else "m.offset" if name == "offset" else name,
+    "v4l2_buffer": lambda name: (
+        f"timestamp.{name}" if "tv_" in name else "m.offset" if name == "offset" else name
+    ),
 }
 
 
@@ -92,7 +98,10 @@ def test_a_mode_that_the_driver_swapped_is_an_error(start, camera, option, messa
 
 
 def test_a_swapped_size_is_an_error_for_one_camera_too(start):
-    with pytest.raises(InputError, match=r"gives 512x96 .* in place of 640x480"), start("v4l2://0?layout=mono&size=640x480") as source:
+    with (
+        pytest.raises(InputError, match=r"gives 512x96 .* in place of 640x480"),
+        start("v4l2://0?layout=mono&size=640x480") as source,
+    ):
         next_frame(source)
 
 

@@ -53,3 +53,13 @@ def test_a_bad_image_is_one_line(cli, tmp_path, spoil, cause):
     done = cli("depth", left, right, "--out", tmp_path / "out")
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert f"{right}: {cause}" in done.stderr and not (tmp_path / "out").exists()
+
+
+def test_raw_views_are_rectified_with_their_calibration(cli, data, tmp_path):
+    folder = data / "sequences/euroc"
+    views = [min((folder / "mav0" / name / "data").iterdir()) for name in ("cam0", "cam1")]
+    raw, done = (
+        cli("depth", *views, *more, "--out", tmp_path, "--json") for more in ((), ("--calib", folder))
+    )
+    assert json.loads(done.stdout)["valid_share"] > 1.5 * json.loads(raw.stdout)["valid_share"]
+    assert json.loads(done.stdout)["faults"] == []

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kerbsight_runtime.clock import NS_PER_S, Clock
 from kerbsight_runtime.loop.counters import Counters, Tally
-from kerbsight_runtime.protocols import Output
+from kerbsight_runtime.protocols import Output, Paced, Viewer
 from kerbsight_runtime.scene.types import Scene, Sectors
 
 STOP_PERIOD_NS = 50_000_000
@@ -30,6 +30,9 @@ class Outlet:
         self._closing = False
         self._stop_due_ns, self._stop_cause = clock.now_ns(), "starting"
         self._thread = None if wait else threading.Thread(target=self._work, name=output.name, daemon=True)
+        self._paced = output if isinstance(output, Paced) else None
+        self._viewer = output if isinstance(output, Viewer) else None
+        self._stopped = False  # the controller's last word was a stop
         output.open(clock)
         if self._thread:
             self._thread.start()
@@ -43,6 +46,8 @@ class Outlet:
             self._changed.notify()
         if not self._thread:
             self._deliver()
+        if self._viewer:
+            self._viewer.show(scene)
 
     def begin_close(self) -> None:
         """Returns at once, so that no output's last word waits for another output."""
@@ -63,29 +68,48 @@ class Outlet:
             self._tally.note_error(self.output.name, TimeoutError("still blocked at exit"))
 
     def _work(self) -> None:
-        while True:
-            with self._changed:
-                patience_s = (self._stop_due_ns - self._clock.now_ns()) / NS_PER_S
-                self._changed.wait_for(
-                    lambda: self._pending or self._closing, patience_s if self.output.controller else None
-                )
-                if self._closing and not self._pending:
-                    break
+        while self._await_work():
             self._deliver()
         self._finish()
 
+    def _await_work(self) -> bool:
+        """False when it is time to finish. What is pending by then still goes, unless the wire is busy."""
+        with self._changed:
+            while True:
+                now_ns = self._clock.now_ns()
+                if self._pending and now_ns >= self._scene_due_ns():
+                    return True
+                if self._closing:
+                    self._tally.dropped += len(self._pending)
+                    return False
+                times_ns = [self._scene_due_ns()] if self._pending else []
+                times_ns += [self._next_stop_ns()] if self.output.controller else []
+                if times_ns and min(times_ns) <= now_ns:
+                    return True
+                self._changed.wait((min(times_ns) - now_ns) / NS_PER_S if times_ns else None)
+
+    def _scene_due_ns(self) -> int:
+        return self._paced.due_ns if self._paced else 0
+
+    def _next_stop_ns(self) -> int:
+        """Only a stop that repeats the last word waits for the wire."""
+        return max(self._stop_due_ns, self._scene_due_ns() if self._stopped else 0)
+
     def _deliver(self) -> None:
         now_ns = self._clock.now_ns()
+        stop_is_due = self.output.controller and now_ns >= self._next_stop_ns()
         with self._changed:
-            scene = self._pending.popleft() if self._pending else None
+            wanted = self._pending and (stop_is_due or now_ns >= self._scene_due_ns())
+            scene = self._pending.popleft() if wanted else None
             if scene and self.output.controller and scene.expires_ns <= now_ns:
                 self._tally.dropped += 1
                 scene = None
         if scene:
             self._stop_due_ns, self._stop_cause = min(scene.expires_ns, now_ns + MAX_SILENCE_NS), "expired"
+            self._stopped = False
             self._tally.done += self._send(scene)
-        elif self.output.controller and now_ns >= self._stop_due_ns:
-            self._stop_due_ns = now_ns + STOP_PERIOD_NS
+        elif stop_is_due:
+            self._stop_due_ns, self._stopped = now_ns + STOP_PERIOD_NS, True
             self._send_stop(self._stop_cause)
 
     def _finish(self) -> None:

@@ -28,7 +28,7 @@ class Loop:
     fusion: Fusion
     clock: Clock
     counters: Counters
-    motion: StateProvider | None = None
+    motion: Sequence[StateProvider] = ()  # the first that has ever heard of the motion counts
     detector: ModelStage[Objects] | None = None
     segmenter: ModelStage[Segmentation] | None = None
     outlets: list[Outlet] = field(default_factory=list)
@@ -107,7 +107,7 @@ class Loop:
         return min(start for start, _ in spans), min(end for _, end in spans)
 
     def _state_at(self, time_ns: int) -> VehicleState | None:
-        state = self.motion.state_at(time_ns) if self.motion else None
+        state = next(filter(None, (each.state_at(time_ns) for each in self.motion)), None)
         return state if state and abs(state.measured_ns - time_ns) <= MAX_STATE_AGE_NS else None
 
     def _count(self, scene: Scene) -> None:
@@ -132,4 +132,5 @@ def _views(sightings: Sequence[Sighting], masks: Sequence[Finding[Segmentation]]
     for sighting in sightings:
         if sighting.frame:
             mask, mask_captured_ns = by_camera.get(sighting.camera.index, (None, None))
-            yield View(sighting.camera.index, sighting.frame, sighting.disparity, mask, mask_captured_ns)
+            camera, seen = sighting.camera, (sighting.frame, sighting.disparity, mask, mask_captured_ns)
+            yield View(camera.index, *seen, camera.surveyor.rig, sighting.survey.pose)

@@ -1,0 +1,2 @@
+kerbsight_module(_views module.cpp rows.cpp slip.cpp)
+target_compile_options(_views PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=off)

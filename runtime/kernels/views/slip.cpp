@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "views.h"
+
+namespace kerbsight::views {
+namespace {
+
+constexpr int kSide = 16, kArea = kSide * kSide;  // of a patch
+constexpr int kBlock = 4, kCellColumns = 12, kCellRows = 10;  // a cell is 12×10 blocks of 4×4 pixels
+constexpr float kMinCorner = 6.5f;  // mean squared gradient, in the direction where it is weakest
+constexpr float kMinScore = 0.85f, kMinLead = 0.03f;
+
+struct Point {
+  int x, y;
+};
+
+struct Window {
+  int width, height;
+  std::vector<int16_t> pixels;
+
+  Window(const View& view, int x, int y, int w, int h) : width(w), height(h), pixels(size_t(w) * h) {
+    for (int row = 0; row < h; ++row) view.grey(x, y + row, w, &pixels[size_t(row) * w]);
+  }
+  const int16_t* at(int x, int y) const { return &pixels[size_t(y) * width + x]; }
+
+  float sample(float x, float y) const {
+    x = std::clamp(x, 0.f, width - 1.001f), y = std::clamp(y, 0.f, height - 1.001f);
+    const int16_t* p = at(int(x), int(y));
+    const float u = x - int(x), v = y - int(y);
+    return (1 - v) * (p[0] + u * (p[1] - p[0])) + v * (p[width] + u * (p[width + 1] - p[width]));
+  }
+};
+
+// The top left of the patch whose middle 2×2 blocks are most like a corner.
+std::optional<Point> find_corner(const View& view, int x, int y) {
+  const int columns = std::min(kCellColumns, (view.width - x - 2 * kBlock) / kBlock);
+  const int rows = std::min(kCellRows, (view.height - y - 2 * kBlock) / kBlock);
+  if (columns < 2 || rows < 2) return {};
+  const Window cell(view, x + kBlock - 1, y + kBlock - 1, columns * kBlock + 2, rows * kBlock + 2);
+  std::array<int, 3> sums[kCellRows][kCellColumns] = {};
+  for (int row = 0; row < rows * kBlock; ++row) {
+    const int16_t* p = cell.at(1, row + 1);
+    for (int i = 0; i < columns * kBlock; ++i) {
+      const int across = p[i + 1] - p[i - 1], down = p[i + cell.width] - p[i - cell.width];
+      auto& sum = sums[row / kBlock][i / kBlock];
+      sum[0] += across * across, sum[1] += across * down, sum[2] += down * down;
+    }
+  }
+  std::optional<Point> best;
+  float most = kMinCorner * 4 * (4 * kBlock * kBlock);  // the differences span two pixels
+  for (int r = 0; r + 1 < rows; ++r) {
+    for (int c = 0; c + 1 < columns; ++c) {
+      const auto total = [&](int k) {
+        return float(sums[r][c][k] + sums[r][c + 1][k] + sums[r + 1][c][k] + sums[r + 1][c + 1][k]);
+      };
+      const float a = total(0), b = total(1), d = total(2);
+      const float weaker = (a + d) / 2 - std::sqrt((a - d) * (a - d) / 4 + b * b);
+      if (weaker > most) most = weaker, best = Point{x + c * kBlock, y + r * kBlock};
+    }
+  }
+  return best;
+}
+
+// The zero-mean normalised correlation of the patch at each place in the strip.
+std::vector<float> correlate(const Window& patch, const Window& strip) {
+  const int columns = strip.width - kSide + 1, rows = strip.height - kSide + 1;
+  int64_t patch_sum = 0, patch_squares = 0;
+  for (int value : patch.pixels) patch_sum += value, patch_squares += value * value;
+  const float patch_spread = kArea * patch_squares - patch_sum * patch_sum;
+
+  // Each column of places is copied out on its own, so that a place is one run of numbers.
+  std::vector<int> dots(size_t(columns) * rows);
+  std::vector<int16_t> column(size_t(kSide) * strip.height);
+  for (int x = 0; x < columns; ++x) {
+    for (int y = 0; y < strip.height; ++y) std::memcpy(&column[y * kSide], strip.at(x, y), kSide * sizeof(int16_t));
+    for (int y = 0; y < rows; ++y) {
+      const int16_t *a = patch.pixels.data(), *b = &column[y * kSide];
+      int dot = 0;
+#pragma GCC unroll 8
+      for (int i = 0; i < kArea; ++i) dot += a[i] * b[i];
+      dots[size_t(y) * columns + x] = dot;
+    }
+  }
+
+  std::vector<float> scores(dots.size()), spreads(dots.size());
+  std::vector<int> sums(strip.width + 1), squares(strip.width + 1);  // of each column of the current rows
+  const auto add_row = [&, width = strip.width](int y, int16_t sign) {
+    const int16_t* p = strip.at(0, y);
+    for (int x = 0; x < width; ++x) sums[x] += int16_t(sign * p[x]), squares[x] += int16_t(sign * p[x]) * p[x];
+  };
+  for (int y = 0; y < kSide - 1; ++y) add_row(y, 1);
+  for (size_t y = 0, at = 0; int(y) < rows; ++y) {
+    add_row(y + kSide - 1, 1);
+    int64_t sum = 0, square = 0;
+    for (int x = 0; x < kSide; ++x) sum += sums[x], square += squares[x];
+    for (int x = 0; x < columns; ++x, ++at) {
+      scores[at] = int64_t(kArea) * dots[at] - sum * patch_sum, spreads[at] = kArea * square - sum * sum;
+      sum += sums[x + kSide] - sums[x], square += squares[x + kSide] - squares[x];
+    }
+    add_row(y, -1);
+  }
+  for (size_t at = 0; at < scores.size(); ++at) scores[at] /= std::sqrt(spreads[at] * patch_spread + 1);
+  return scores;
+}
+
+constexpr int kTerms = 5;
+using Terms = std::array<double, kTerms>;
+
+Terms solve(std::array<Terms, kTerms> matrix, Terms values) {
+  for (int i = 0; i < kTerms; ++i) {
+    for (int j = 0; j < kTerms; ++j) {
+      if (j == i) continue;
+      const double factor = matrix[j][i] / matrix[i][i];
+      for (int k = 0; k < kTerms; ++k) matrix[j][k] -= factor * matrix[i][k];
+      values[j] -= factor * values[i];
+    }
+  }
+  for (int i = 0; i < kTerms; ++i) values[i] /= matrix[i][i];
+  return values;
+}
+
+// The match's row to a fraction of a pixel, allowing for the views' brightness and for a slanted road.
+float refine(const Window& patch, const Window& strip, Point match) {
+  constexpr int kInner = kSide - 2;
+  std::array<Terms, kInner * kInner> terms;
+  std::array<Terms, kTerms> normal = {};
+  for (int n = 0; n < kInner * kInner; ++n) {
+    const int row = n / kInner + 1;
+    const int16_t* p = patch.at(n % kInner + 1, row);
+    const double across = (p[1] - p[-1]) / 2.0;
+    terms[n] = {across, (p[kSide] - p[-kSide]) / 2.0, across * (row - kSide / 2 + 0.5), double(*p), 1};
+    for (int i = 0; i < kTerms; ++i)
+      for (int j = 0; j < kTerms; ++j) normal[i][j] += terms[n][i] * terms[n][j];
+  }
+  float x = match.x, y = match.y;
+  for (int pass = 0; pass < 3; ++pass) {
+    Terms values = {};
+    for (int n = 0; n < kInner * kInner; ++n) {
+      const float found = strip.sample(x + n % kInner + 1, y + n / kInner + 1);
+      for (int i = 0; i < kTerms; ++i) values[i] += terms[n][i] * found;
+    }
+    const Terms step = solve(normal, values);
+    const double gain = step[3];
+    if (!(gain > 0.2 && std::abs(step[0]) < gain && std::abs(step[1]) < gain)) return NAN;
+    x -= step[0] / gain, y -= step[1] / gain;
+  }
+  return y;
+}
+
+}  // namespace
+
+Slip slip(const View& left, const View& right, int x, int y, int rows, int reach) {
+  const auto corner = find_corner(left, x, y);
+  if (!corner) return {0, 0, NAN};
+  Slip found{corner->x + kSide / 2.f, corner->y + kSide / 2.f, NAN};
+  const int start = std::max(0, corner->x - reach), top = std::max(0, corner->y - rows);
+  const Window patch(left, corner->x, corner->y, kSide, kSide);
+  const Window strip(right, start, top, std::min(right.width, corner->x + kSide + 3) - start,
+                     std::min(right.height, corner->y + kSide + rows) - top);
+  const std::vector<float> scores = correlate(patch, strip);
+  const int columns = strip.width - kSide + 1, best = std::max_element(scores.begin(), scores.end()) - scores.begin();
+  const Point match{best % columns, best / columns};
+  if (scores[best] < kMinScore) return {found.x, found.y, INFINITY};
+  for (int at = 0; at < int(scores.size()); ++at) {
+    if (scores[at] > scores[best] - kMinLead &&
+        (std::abs(at % columns - match.x) > 2 || std::abs(at / columns - match.y) > 2)) {
+      return found;
+    }
+  }
+  found.rows = top + refine(patch, strip, match) - corner->y;
+  return found;
+}
+
+}  // namespace kerbsight::views

@@ -1,0 +1,50 @@
+// The small per-frame work on a camera's views: health bands, drift measurement and drift correction.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace kerbsight::views {
+
+// Grey or BGR. Rows may lie anywhere, so half of a wider frame needs no copy.
+struct View {
+  const uint8_t* data;
+  ptrdiff_t stride;
+  int width, height, channels;
+
+  const uint8_t* row(int y) const { return data + y * stride; }
+
+  void grey(int x, int y, int count, int16_t* out) const {
+    const uint8_t* p = row(y) + x * channels;
+    if (channels == 1) {
+      for (int i = 0; i < count; ++i) out[i] = p[i];
+    } else {
+      // (B + 2G + R) / 4 from one little-endian word. The last pixel has no fourth byte to read.
+      for (int i = 0; i + 1 < count; ++i) {
+        uint32_t bytes;
+        std::memcpy(&bytes, p + 3 * i, 4);
+        out[i] = (((bytes & 0xFF00FF) * 0x10001 >> 16) + (bytes >> 7 & 0x1FE) + 2) >> 2;
+      }
+      p += 3 * (count - 1);
+      out[count - 1] = (p[0] + 2 * p[1] + p[2] + 2) >> 2;
+    }
+  }
+};
+
+// The fine horizontal detail of the mean of two rows, clipped, at `width` samples.
+void band(const View& view, int upper, int lower, int width, float* out);
+
+// out(x, y) = view(x - across * (y - height / 2), y + offset + across * x + down * y). `out` is packed.
+void shear(const View& view, double offset, double across, double down, uint8_t* out);
+
+struct Slip {
+  float x, y;
+  float rows;  // how far below y the corner is in the right view; infinite if lost, NaN if it cannot be told
+};
+
+// Takes the best corner in the cell whose top left is (x, y), and looks for it in the right view: `rows` above
+// and below, and `reach` pixels to the left.
+Slip slip(const View& left, const View& right, int x, int y, int rows, int reach);
+
+}  // namespace kerbsight::views
