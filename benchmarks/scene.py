@@ -27,6 +27,7 @@ from rich.console import Console
 from rich.progress import track
 
 import scene_kitti as kitti
+from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.errors import GateError, InputError, KerbsightError
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.scene.survey import Survey, Surveyor
@@ -76,13 +77,21 @@ def survey_trial(trial: Trial, shot: Rendering, disparity: Disparity) -> Survey:
     return Surveyor(RIG, trial.vehicle, trial.mount)(disparity, shot.left, shot.right, trial.state)
 
 
-def run_family(family: str, seeds: range, matcher: StereoMatcher, times: Times) -> Iterator[Case]:
+def aligned(shot: Rendering) -> tuple[np.ndarray, np.ndarray]:
+    """The pair as the pipeline matches its first frame: with the vertical error that it finds taken out."""
+    aligner, raw = Aligner(RIG), (shot.left, shot.right)
+    return aligner.follow(raw, aligner(*raw))
+
+
+def run_family(
+    family: str, seeds: range, matcher: StereoMatcher, times: Times, align: bool
+) -> Iterator[Case]:
     console = Console(stderr=True)
     for seed in track(seeds, family, console=console, transient=True, disable=not console.is_terminal):
         trial, start = FAMILIES[family](seed), time.thread_time()
         shot = trial.render()
         times["render"].append(time.thread_time() - start)
-        survey = survey_trial(trial, shot, matcher(shot.left, shot.right))
+        survey = survey_trial(trial, shot, matcher(*aligned(shot) if align else (shot.left, shot.right)))
         yield from ((f"{family} {seed}", outcome) for outcome in SCORERS[family](trial, shot, survey))
 
 
@@ -165,6 +174,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", action="append", choices=[*FAMILIES, "kitti"], help="may be repeated")
     parser.add_argument("--failures", action="store_true", help="list each failing seed and what was read")
+    parser.add_argument("--no-align", action="store_true", help="leave the vertical error in")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if options.count < 1 or options.first_seed < 0:
@@ -182,7 +192,11 @@ def main() -> int:
     cases: list[Case] = []
     times: Times = defaultdict(list)
     for part in options.only or ["kitti", *FAMILIES]:
-        cases += run_kitti(matcher, times) if part == "kitti" else run_family(part, seeds, matcher, times)
+        cases += (
+            run_kitti(matcher, times)
+            if part == "kitti"
+            else run_family(part, seeds, matcher, times, not options.no_align)
+        )
     figures = summarise(cases)
     median_ms = {name: 1e3 * float(np.median(values)) for name, values in times.items()}
     fast = median_ms.get("survey", 0) <= SURVEY_TARGET_MS
