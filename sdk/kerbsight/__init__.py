@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 _NAMES = {
+    "kerbsight.building": ["build"],
     "kerbsight.config": ["Config"],
     "kerbsight.pictures.birds_eye": ["draw_birds_eye"],
     "kerbsight.pictures.depth": ["draw_disparity"],

@@ -5,31 +5,41 @@ from __future__ import annotations
 import atexit
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-
-def _exit(number: int, frame: FrameType | None) -> None:
-    raise SystemExit(128 + number)
+GRACE_S = 1.0  # in which a second signal does not cut the last stop short
+DEFAULTS = {
+    signal.SIGINT: signal.default_int_handler,
+    **dict.fromkeys((signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT), signal.SIG_DFL),
+}
 
 
 @contextmanager
 def orderly_exit(close: Callable[[], None]) -> Iterator[None]:
-    """Turn SIGTERM and SIGHUP into SystemExit, unless the program handles them, and call `close` at exit."""
-    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
-    _handle(numbers, _exit)
+    """Turn the signals that end a process into exceptions, unless it handles them. Call `close` at exit."""
+    deaf_until = 0.0
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + GRACE_S
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    for number, default in DEFAULTS.items():
+        if _may_replace(number, default):
+            signal.signal(number, unwind)
     atexit.register(close)
     try:
         yield
     finally:
         atexit.unregister(close)
-        _handle([each for each in numbers if signal.getsignal(each) is _exit], signal.SIG_DFL)
+        for number, default in DEFAULTS.items():
+            if _may_replace(number, unwind):
+                signal.signal(number, default)  # type: ignore[arg-type]
 
 
-def _handle(
-    numbers: list[signal.Signals], handler: Callable[[int, FrameType | None], None] | signal.Handlers
-) -> None:
-    if threading.current_thread() is threading.main_thread():  # no other thread may
-        for number in numbers:
-            signal.signal(number, handler)
+def _may_replace(number: signal.Signals, handler: object) -> bool:
+    return threading.current_thread() is threading.main_thread() and signal.getsignal(number) == handler

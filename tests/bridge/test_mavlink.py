@@ -86,20 +86,22 @@ def test_the_wire_never_claims_more_than_was_measured(seed, max_range_m, ardupil
     wire = for_ardupilot(scene, 2.0) if ardupilot else for_px4(scene)
     for element, cm in enumerate(wire.cm.tolist()):
         sector = (36 - (element - 36)) % 72
+        free_cm, obstacle = float(clear_m[sector]) * 100 + 0.02, state[sector] == "obstacle"
         assert cm >= TOO_CLOSE_CM
-        if state[sector] == "unknown" or (state[sector] == "clear" and not clear_m[sector] > 0):
-            assert cm == (min(199, wire.max_cm) if ardupilot and in_view[sector] else NO_DATA)
-            continue
-        assert min(cm, wire.max_cm) <= max(TOO_CLOSE_CM, float(clear_m[sector]) * 100 + 0.02)
-        assert cm <= wire.max_cm + (state[sector] == "clear")
-        if state[sector] == "obstacle" and not math.isnan(range_m[sector]):
+        if state[sector] != "unknown" and free_cm >= 1.01 and not (obstacle and range_m[sector] < 0.01):
+            assert min(cm, wire.max_cm) <= max(TOO_CLOSE_CM, free_cm)
+            assert cm <= wire.max_cm + (not obstacle)
+        elif ardupilot:
+            assert cm <= min(199, wire.max_cm) or not in_view[sector]
+        else:
+            assert cm in (NO_DATA, TOO_CLOSE_CM)
+        if obstacle and not math.isnan(range_m[sector]) and (ardupilot or in_view[sector]):
             assert cm <= max(TOO_CLOSE_CM, float(range_m[sector]) * 100 + 0.02)
 
 
 @pytest.mark.parametrize(
     ("address", "message"),
     [
-        ("mavlink+udp://127.0.0.1:{port}", "add .autopilot=px4"),
         ("mavlink+udp://127.0.0.1:{port}?autopilot=betaflight", "'px4' or 'ardupilot'"),
         ("mavlink+udp://127.0.0.1:{port}?autopilt=px4", "did you mean 'autopilot'"),
         ("mavlink+udp://127.0.0.1?autopilot=px4", "HOST:PORT"),

@@ -67,7 +67,7 @@ def make_loop(*sources):
         source.open(clock)
         surveyor = Surveyor(source.rig, DRONE, source.mount, max_disparity=32)
         cameras.append(Camera(index, source, StereoMatcher(32), surveyor, ViewHealth(False)))
-    return Loop(cameras, Fusion(DRONE), clock, Counters(), Attitude())
+    return Loop(cameras, Fusion(DRONE), clock, Counters(), [Attitude()])
 
 
 def add_detector(loop, model, rate_hz=None, wait=False):
@@ -117,7 +117,7 @@ def test_two_cameras_merge_and_a_stalled_one_does_not_slow_the_other():
 
 def test_an_old_attitude_is_no_attitude():
     loop = make_loop(LiveCamera())
-    loop.motion.age_ns = 300 * MS
+    loop.motion[0].age_ns = 300 * MS
     assert next(iter(loop)).faults == ("no_attitude",)
 
 

@@ -6,12 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerbsight_runtime.scene.types import SECTOR_COUNT, Scene, Sectors, SectorState
+from kerbsight_bridge.reading import floor_cm, free_cm, means_stop, range_cm
+from kerbsight_runtime.scene.types import SECTOR_COUNT, Scene, Sectors
 
 NO_DATA = 65535
 MIN_CM = 10
 TOO_CLOSE_CM = MIN_CM + 1  # both autopilots pass over a reading at or under the minimum
-CLOCKWISE = -np.arange(SECTOR_COUNT) % SECTOR_COUNT  # the sector of each element; 36 stays ahead
+DEFAULT_MARGIN_M = 2.0
+INCREMENT_DEG = 360 // SECTOR_COUNT
+_ELEMENTS = np.arange(SECTOR_COUNT)
+CLOCKWISE = -_ELEMENTS % SECTOR_COUNT  # the sector of each element; 36 stays ahead
+_BEFORE, _AFTER, _OPPOSITE = (np.roll(_ELEMENTS, by) for by in (1, -1, SECTOR_COUNT // 2))
+FACES = np.roll(_ELEMENTS, -32).reshape(8, 9)  # the elements of each 45°, clockwise from ahead
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,40 +27,68 @@ class Distances:
     cm: np.ndarray
     max_cm: int
 
+    def nearest(self) -> list[tuple[float, int]]:
+        """For each of the FACES, the nearest element's clockwise bearing in degrees, and its distance."""
+        elements = FACES[range(len(FACES)), self.cm[FACES].argmin(1)].tolist()
+        return [((element * INCREMENT_DEG - 180) % 360, int(self.cm[element])) for element in elements]
 
-def for_px4(scene: Scene) -> Distances:
-    """PX4 blocks a direction that has no data."""
-    cm, max_cm = _measured(scene.sectors)
-    return Distances(cm[CLOCKWISE], max_cm)
+
+def for_either(scene: Scene) -> Distances:
+    """The one stop that both autopilots take, for as long as it is not known which is listening."""
+    return Distances(np.full(SECTOR_COUNT, TOO_CLOSE_CM, np.uint16), _max_cm(scene.sectors))
 
 
-def for_ardupilot(scene: Scene, margin_m: float) -> Distances:
+def for_px4(scene: Scene, keep_m: float = 0.0) -> Distances:
+    """PX4 blocks a direction that has no data. `keep_m` is its CP_DIST, or 0 where that is not known.
+
+    An obstacle beside the view has no measured way to it, so its range would free that way, and "too
+    close" would bar half the compass. It is left as no data, unless it is near enough to block as it is.
+    """
+    sectors = scene.sectors
+    cm, max_cm, unreached = _measured(sectors)
+    near_cm = range_cm(sectors)
+    beside_cm = np.where(near_cm <= 100 * (keep_m or DEFAULT_MARGIN_M), near_cm if keep_m else 0, NO_DATA)
+    cm = np.where(unreached, np.where(sectors.in_view, 0, beside_cm), cm)
+    cm = np.where(unreached & (cm != NO_DATA), np.clip(cm, TOO_CLOSE_CM, max_cm), cm)
+    return Distances(_widened(cm)[CLOCKWISE], max_cm)
+
+
+def for_ardupilot(scene: Scene, margin_m: float, backs_away: bool = False) -> Distances:
     """ArduPilot reads no data as clear, so what the cameras should see and do not becomes an obstacle.
 
     It stands just inside the avoidance margin, which stops the vehicle; a nearer one would push it backwards.
+    Where the autopilot `backs_away` at all, each push towards the unseen is met by an equal one from there.
     """
     sectors = scene.sectors
-    cm, max_cm = _measured(sectors)
-    unknown = cm == NO_DATA
-    sees_nothing = unknown.all() or (bool(scene.faults) and not (sectors.clear_m > 0).any())
-    blind = unknown & (sectors.in_view | sees_nothing)
-    cm[blind] = np.clip(round(margin_m * 100) - 1, TOO_CLOSE_CM, max_cm)
-    return Distances(cm[CLOCKWISE], max_cm)
+    cm, max_cm, unreached = _measured(sectors)
+    blind_cm = min(max(round(margin_m * 100) - 1, TOO_CLOSE_CM), max_cm)
+    blind = (cm == NO_DATA) & (sectors.in_view | means_stop(scene))
+    cm = _widened(np.where(unreached, np.clip(range_cm(sectors), TOO_CLOSE_CM, max_cm), cm))
+    cm = np.where(blind, np.minimum(cm, blind_cm), cm)
+    if backs_away:
+        cm = np.where((cm == NO_DATA) & (cm[_OPPOSITE] <= margin_m * 100), cm[_OPPOSITE], cm)
+    cm = cm[CLOCKWISE]
+    # Its rear face spans the array's ends, and the last elements replace the first.
+    if (rear_cm := cm[FACES[4]].min()) <= max_cm:
+        cm[-1] = rear_cm
+    return Distances(cm.astype(np.uint16), max_cm)
 
 
-def _measured(sectors: Sectors) -> tuple[np.ndarray, int]:
-    """The message cannot say "free this far, and unknown beyond", so that is an obstacle there."""
-    max_cm = int(np.clip(_floor_cm(np.array(sectors.max_range_m)), TOO_CLOSE_CM, NO_DATA - 2))
-    obstacle = sectors.state == SectorState.OBSTACLE.value
-    known = obstacle | ((sectors.state == SectorState.CLEAR.value) & (sectors.clear_m > 0))
-    free_cm = _floor_cm(np.where(sectors.clear_m > 0, sectors.clear_m, 0))
-    free_cm = np.where(obstacle, np.fmin(free_cm, _floor_cm(sectors.range_m)), free_cm)
-    cm = np.where(~obstacle & (free_cm >= max_cm), max_cm + 1, np.clip(free_cm, TOO_CLOSE_CM, max_cm))
-    cm = np.where(known, cm, NO_DATA)
-    # Some receivers read only every second element. Unknown is not widened into: that would free it.
-    widened = np.minimum(cm, np.minimum(np.roll(cm, 1), np.roll(cm, -1)))
-    return np.where(known, widened, NO_DATA).astype(np.uint16), max_cm
+def _max_cm(sectors: Sectors) -> int:
+    return min(max(int(floor_cm(sectors.max_range_m)), TOO_CLOSE_CM), NO_DATA - 2)
 
 
-def _floor_cm(metres: np.ndarray) -> np.ndarray:
-    return np.floor(metres.astype(np.float64) * 100 + 0.01)  # float32 holds 0.7 as 0.69999999
+def _measured(sectors: Sectors) -> tuple[np.ndarray, int, np.ndarray]:
+    """The message cannot say "free this far, and unknown beyond", so that is an obstacle there.
+
+    Also gives the obstacles that have no measured way to them. Those are left as no data.
+    """
+    max_cm, (free, obstacle) = _max_cm(sectors), free_cm(sectors)
+    cm = np.where(~obstacle & (free >= max_cm), max_cm + 1, np.clip(free, TOO_CLOSE_CM, max_cm))
+    return np.where(free > 0, cm, NO_DATA), max_cm, obstacle & (free <= 0)
+
+
+def _widened(cm: np.ndarray) -> np.ndarray:
+    """Some receivers read only every second element. Unknown is not widened into: that would free it."""
+    widened = np.minimum(cm, np.minimum(cm[_BEFORE], cm[_AFTER]))
+    return np.where(cm == NO_DATA, NO_DATA, widened).astype(np.uint16)

@@ -10,6 +10,8 @@ import numpy as np
 
 from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.results import Disparity, Segmentation
+from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.vehicle import Mount
 
 SECTOR_COUNT = 72
 AHEAD = SECTOR_COUNT // 2
@@ -107,6 +109,8 @@ class View:
     disparity: Disparity | None = None
     mask: Segmentation | None = None
     mask_captured_ns: int | None = None  # live, the mask may be of an earlier frame
+    rig: StereoRig | None = None  # of the rectified frame
+    pose: Mount | None = None  # the mount, corrected by the ground or levelled by the attitude
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ SOURCES = {
     "rtsp": "kerbsight_runtime.sources.gstreamer:RtspSource",
     "rtsps": "kerbsight_runtime.sources.gstreamer:RtspSource",
     "gst": "kerbsight_runtime.sources.gstreamer:GstSource",
+    "ros2": "kerbsight_runtime.sources.ros_topics:RosSource",
 }
 FOLDER = "kerbsight_runtime.sources.folder:FolderSource"
 BAG = "kerbsight_runtime.sources.bag:BagSource"

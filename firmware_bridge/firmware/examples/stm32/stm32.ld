@@ -1,0 +1,12 @@
+MEMORY {
+    FLASH (rx) : ORIGIN = 0x08000000, LENGTH = 128K
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 32K
+}
+ENTRY(on_reset)
+stack_top = ORIGIN(RAM) + LENGTH(RAM);
+SECTIONS {
+    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) . = ALIGN(4); } > FLASH
+    .data : { data_start = .; *(.data*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
+    .bss : { *(.bss*) *(COMMON) . = ALIGN(4); bss_end = .; } > RAM
+    data_source = LOADADDR(.data);
+}

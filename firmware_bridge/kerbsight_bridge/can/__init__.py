@@ -1,0 +1,1 @@
+"""CAN through python-can: Kerbsight's own messages, and DroneCAN."""

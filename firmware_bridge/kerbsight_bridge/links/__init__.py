@@ -1,0 +1,1 @@
+"""Connections that reopen by themselves and keep no backlog."""

@@ -1,0 +1,1 @@
+"""ROS 2 through rclpy, which comes with ROS and not from pip."""
