@@ -25,14 +25,14 @@ import onnx
 from onnxruntime import quantization
 
 from kerbsight_export import gate
-from kerbsight_export.calibration_data import spread
+from kerbsight_export.calibration_data import split, spread
 from kerbsight_export.datasets import open_dataset
 from kerbsight_export.datasets.dataset import Dataset, Sample
 from kerbsight_export.evaluation import labelled_metric
 from kerbsight_export.graph.layers import int8_layers, multiply_adds
 from kerbsight_export.metrics.agreement import AGREEMENTS
 from kerbsight_export.precision.int8 import Quantiser
-from kerbsight_export.precision.reduce import RECIPES
+from kerbsight_export.precision.reduce import RECIPES, empty_statistics
 from kerbsight_export.precision.statistics import collect
 from kerbsight_export.precision.weights import find_layers
 from kerbsight_runtime.models.graphs import GraphView
@@ -68,14 +68,14 @@ class Case:
 
 def case_of(name: str, data: Path) -> Case:
     if name == "twinlitenet":
-        train, val = (open_dataset(data / "camvid", "segmentation", split) for split in ("train", "val"))
+        train, val = (open_dataset(data / "camvid", "segmentation", part) for part in ("train", "val"))
         return Case(
             str(data / "models/twinlitenet.onnx"), [], val, [(spread(train.samples, 100), val.samples)]
         )
     coco = open_dataset(data / "coco", "detection")
     halves = [(coco.samples[0::2], coco.samples[1::2]), (coco.samples[1::2], coco.samples[0::2])]
     if name == "detr":
-        return Case("hf:facebook/detr-resnet-50", ["--size", "640x480"], coco, halves)
+        return Case("hf:facebook/detr-resnet-50", ["--size", "640x480"], coco, halves[:1])
     return Case(str(data / "models/yolox_nano.onnx"), [], coco, halves)
 
 
@@ -127,7 +127,7 @@ def accuracy(name: str, case: Case, folder: Path, threads: int) -> None:
             print(f"    {int8_share(graphs['Kerbsight'], 'backbone'):.1%} of the backbone in INT8")
         for peer, options in PEERS.items():
             quantization.quantize_static(
-                folder / "fp32.onnx", folder / "peer.onnx", Feeds(fp32, seen), **options
+                folder / "fp32.onnx", folder / "peer.onnx", Feeds(fp32, split(seen)[0]), **options
             )
             graphs[peer] = read_graph(folder / "peer.onnx")
         for label, graph in graphs.items():
@@ -186,9 +186,8 @@ def variants(
     """INT8 graphs from good to useless."""
     view = GraphView(graph)
     layers = find_layers(view)
-    stats = collect(
-        graph, [x.data for x in layers.values()], (fp32.prepare(*x.images())[0] for x in samples), None
-    )
+    stats = empty_statistics(view)
+    collect(graph, stats, (fp32.prepare(*each.images())[0] for each in samples), None)
     for recipe in RECIPES:
         quantiser = Quantiser(view, stats, recipe)
         for skipped in (0, 3, 10, 30) if len(layers) > 100 else (0,):

@@ -332,7 +332,7 @@ def test_a_small_shift_costs_little_and_a_lost_box_much():
         )[0]
 
     assert loss(found([1, 1, 101, 101], [201, 1, 301, 101])) < 0.2
-    assert loss(found([0, 0, 100, 100])) == pytest.approx(25 / 3)
+    assert loss(found([0, 0, 100, 100])) == pytest.approx(100 / 6 / 3)
 
 
 def test_yolox_without_labels_keeps_its_accuracy(data, tmp_path):

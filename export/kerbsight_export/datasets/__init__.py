@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from kerbsight_export.datasets import box_text, coco, masks, stereo
+from kerbsight_export.datasets import box_text, coco, masks, scene_flow, stereo
 from kerbsight_export.datasets.dataset import Dataset
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike
@@ -17,7 +17,11 @@ LAYOUTS = {
         "Cityscapes": masks.read_cityscapes,
         "images and masks": masks.read_mask_folders,
     },
-    "stereo": {"KITTI": stereo.read_kitti, "Middlebury": stereo.read_middlebury},
+    "stereo": {
+        "KITTI": stereo.read_kitti,
+        "Middlebury": stereo.read_middlebury,
+        "Scene Flow": scene_flow.read_scene_flow,
+    },
 }
 
 

@@ -67,7 +67,7 @@ def _tensors(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.nd
 
 
 AGREEMENTS = {
-    "detection": Agreement("box agreement", 0.25, _boxes),
+    "detection": Agreement("box agreement", 1 / 6, _boxes),
     "segmentation": Agreement("mask agreement", 0.5, _masks),
     "stereo": Agreement("disparity agreement", 1, _disparities),
     "embedding": Agreement("cosine", 1, _vectors),
@@ -75,6 +75,6 @@ AGREEMENTS = {
 }
 # For images that may show none of a model's classes, such as rendered ones.
 AGREEMENTS_ON_ANYTHING = AGREEMENTS | {
-    "detection": Agreement("faint-box agreement", 0.25, partial(_boxes, floor=0)),
+    "detection": Agreement("faint-box agreement", 1 / 6, partial(_boxes, floor=0)),
     "segmentation": Agreement("mask agreement", 0.5, partial(_masks, skipped=None)),
 }

@@ -17,9 +17,7 @@ from kerbsight_export.graph.simplify import keep_outputs
 from kerbsight_export.metrics.agreement import AGREEMENTS, AGREEMENTS_ON_ANYTHING
 from kerbsight_export.precision import fp16, reduce
 from kerbsight_export.precision.search import Search
-from kerbsight_export.progress import tracked
 from kerbsight_runtime.errors import GateError
-from kerbsight_runtime.models.agreement import feeds_for
 from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.metadata import Metadata
 from kerbsight_runtime.models.model import Model
@@ -34,9 +32,8 @@ def reduce_precision(job: Job, draft: Draft, dataset: Dataset) -> Draft:
         reduce.check_int8_share(view, reference.name)
     metric, (working, unseen) = gate.metric_for(dataset, reference, job.class_map), split(dataset.samples)
     agreement = (AGREEMENTS_ON_ANYTHING if "rendered" in dataset.layout else AGREEMENTS)[reference.task]
-    search = Search(reference, working, agreement, job.allowance, job.threads, job.progress)
-    feeds = (feeds_for(reference, each.images()) for each in tracked(working, "Calibrating", job.progress))
-    reduced = (reduce.to_int8 if is_int8 else reduce.to_fp16)(view, feeds, search)
+    search = Search(reference, working[1::2], agreement, job.allowance, job.threads, job.progress)
+    reduced = (reduce.to_int8 if is_int8 else reduce.to_fp16)(view, working, search)
     candidate = faithful_model(reduced.graph, reference, job.threads)
     verdict = gate.judge(reference, candidate, unseen, agreement, metric, job.allowance, job.progress)
     if needed := verdict.images_needed:

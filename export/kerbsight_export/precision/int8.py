@@ -27,7 +27,7 @@ MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always
 class Recipe:
     ranges: str  # a key of ranges.ESTIMATORS
     correct_weights: bool = False  # round in balance, and take the remaining mean error out of the bias
-    balance_channels: bool = False  # even out the channels' ranges, and undo that in the weights
+    balance_channels: bool = False  # even out and centre the channels' ranges; the layer undoes that
 
     def __str__(self) -> str:
         steps = {"corrected weights": self.correct_weights, "balanced channels": self.balance_channels}
@@ -36,8 +36,11 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class _Input:
+    """A tensor is quantised as (value * gain + shift) / scale, with a gain and a shift for each channel."""
+
     scale: np.float32
-    gain: np.ndarray | None  # for each channel
+    gain: np.ndarray | None = None
+    shift: np.ndarray | None = None  # only with a gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,23 +69,29 @@ class Quantiser:
     def _plan_input(self, stats: Statistics, layers: list[Layer]) -> _Input:
         estimate, ones = ranges.ESTIMATORS[self._recipe.ranges], np.ones_like(stats.peak)
         if not stats.peak.any():
-            return _Input(np.float32(1 / LEVELS), None)
+            return _Input(np.float32(1 / LEVELS))
         importance = sum((layer.weights**2).sum(axis=(1, 3)).ravel() for layer in layers) + 1e-30 * ones
         limit = estimate(stats, ones, importance)
         if self._recipe.balance_channels:
             gain = _balancing_gain(stats, layers)
             balanced = estimate(stats, gain, importance)
+            plan = _Input(np.float32(balanced / LEVELS), gain.astype(np.float32))
+            if all(self._can_undo_shift(layer) for layer in layers):
+                plan = _centred(plan, stats)
             before = ranges.squared_error(stats, ones, importance, np.array([limit]))
-            if (
-                MIN_BALANCE_GAIN * ranges.squared_error(stats, gain, importance, np.array([balanced]))
-                < before
-            ):
-                return _Input(np.float32(balanced / LEVELS), gain.astype(np.float32))
-        return _Input(np.float32(limit / LEVELS), None)
+            after = ranges.squared_error(stats, gain, importance, np.array([balanced]))
+            if MIN_BALANCE_GAIN * after * (plan.scale * LEVELS / balanced) ** 2 < before:
+                return plan
+        return _Input(np.float32(limit / LEVELS))
+
+    def _can_undo_shift(self, layer: Layer) -> bool:
+        """The bias can, unless the layer pads its input with zeros, which would not be shifted."""
+        pads = any(attribute(layer.node, "pads", ())) or b"SAME" in attribute(layer.node, "auto_pad", b"")
+        return self._recipe.correct_weights and self._bias(layer) is not None and not pads
 
     def _plan_weights(self, layer: Layer, stats: Statistics) -> _Weights:
-        gain = self._inputs[layer.data].gain
-        gains = 1 if gain is None else layer.by_input(gain)
+        plan = self._inputs[layer.data]
+        gains = 1 if plan.gain is None else layer.by_input(plan.gain)
         scales = weight_scales(layer.weights / gains)
         rounding = (
             round_in_balance if self._recipe.correct_weights and layer.node.op_type == "Conv" else np.round
@@ -90,8 +99,10 @@ class Quantiser:
         values = rounding(layer.weights / gains / scales) * scales
         bias = self._bias(layer) if self._recipe.correct_weights else None
         if bias is not None:
-            drift = ((values * gains - layer.weights) * layer.by_input(stats.mean)).sum(axis=(2, 3))
-            bias = (bias - drift.ravel()).astype(np.float32)
+            drift = (values * gains - layer.weights) * layer.by_input(stats.mean)
+            if plan.shift is not None:
+                drift += values * layer.by_input(plan.shift.astype(np.float64))
+            bias = (bias - drift.sum(axis=(2, 3)).ravel()).astype(np.float32)
         return _Weights(layer.stored(values), scales.ravel(), bias)
 
     def _bias(self, layer: Layer) -> np.ndarray | None:
@@ -136,7 +147,7 @@ class Quantiser:
                 )
             else:
                 writer.copy(node)
-        return writer.finish()
+        return onnx.shape_inference.infer_shapes(writer.finish())
 
     def _comes_from(self, tensor: str, chosen: Collection[str]) -> bool:
         node = self._view.producer.get(tensor)
@@ -144,10 +155,11 @@ class Quantiser:
 
     def _write_input(self, writer: GraphWriter, layer: Layer) -> str:
         (name, axis), plan = layer.data, self._inputs[layer.data]
-        if plan.gain is not None:
-            shape = [-1] + [1] * (len(self._view.specs[name].shape) - 1 - axis)
-            gain = writer.constant(f"{name}/gain", plan.gain.reshape(shape))
-            name = writer.add("Mul", [name, gain], f"{name}/balanced")
+        shape = [-1] + [1] * (len(self._view.specs[name].shape) - 1 - axis)
+        for op, step, numbers in (("Mul", "gain", plan.gain), ("Add", "shift", plan.shift)):
+            if numbers is not None:
+                constant = writer.constant(f"{name}/{step}s", numbers.reshape(shape))
+                name = writer.add(op, [name, constant], f"{name}/{step}")
         return _pair(writer, name, np.asarray(plan.scale))
 
 
@@ -164,6 +176,20 @@ def _balancing_gain(stats: Statistics, layers: list[Layer]) -> np.ndarray:
     )
     gain = np.sqrt(np.maximum(share, 1) / peak)
     return gain * peak.max() / (gain * peak).max()
+
+
+def _centred(plan: _Input, stats: Statistics) -> _Input:
+    """After a ReLU or SiLU the negative half of INT8 goes to waste, and a shift wins it back.
+
+    Each shift is a whole number of steps, so that zero stays exact.
+    """
+    limit = plan.scale * LEVELS
+    below, above = (np.minimum(side * plan.gain, limit) for side in (-stats.low, stats.high))
+    scale = np.float32((below + above).max() / (2 * LEVELS))
+    if MIN_BALANCE_GAIN * scale > plan.scale:
+        return plan
+    zero = np.round(LEVELS * (below - above) / np.maximum(below + above, 1e-30))
+    return _Input(scale, plan.gain, zero.astype(np.float32) * scale)
 
 
 def _pair(writer: GraphWriter, name: str, scale: np.ndarray, axis: int | None = None) -> str:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
@@ -14,6 +13,7 @@ from kerbsight_export.calibration_data import spread
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_export.gate import for_comparison
 from kerbsight_export.metrics.agreement import Agreement
+from kerbsight_export.precision.harm import HOPELESS, Harm, Write
 from kerbsight_export.progress import Progress, tracked
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.models.agreement import answer
@@ -22,16 +22,9 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 
 MAX_IMAGES = 32
 # Shares of the allowance. The rest is room for unseen images and for the verdict's interval.
-TARGET, TIGHT_TARGET = 0.5, 0.65
+TARGET, TIGHT_TARGET = 0.5, 0.7
 GLANCE = 8  # images that are enough to see that a graph is far off
 FAR_OFF = 2  # times the target
-# A heavy model gets fewer images and trials for ranking. The budget is work, not time, so results repeat.
-RANKING_MULTIPLY_ADDS = 2e12
-MIN_TRIALS, MAX_TRIALS = 24, 96
-FIRST_GROUPS = 8
-HOPELESS = 100.0  # the loss of a graph whose outputs can't be decoded
-
-Write = Callable[[Collection[str]], onnx.ModelProto]  # the graph with these layers in low precision
 
 
 @dataclass
@@ -59,12 +52,12 @@ class Search:
     def target(self) -> float:
         return TARGET * self.allowance
 
-    def loss(self, graph: onnx.ModelProto, step: str | None = None, images: int = MAX_IMAGES) -> float:
+    def loss(self, graph: onnx.ModelProto, step: str) -> float:
         """Points lost. It stops early once the graph is far off."""
         model = Model(CpuRunner(graph, "a trial", self.threads), self.reference.metadata)
-        pairs = list(zip(self.samples, self._expected, strict=True))[:images]
+        pairs = list(zip(self.samples, self._expected, strict=True))
         records, loss = [], 0.0
-        for sample, expected in tracked(pairs, step, self.progress) if step else pairs:
+        for sample, expected in tracked(pairs, step, self.progress):
             inputs = sample.images()
             try:
                 records.append(self.agreement.measure(expected, answer(model, inputs)))
@@ -83,9 +76,8 @@ class Search:
         `work` has each layer's multiply-adds. The first of `spare_work` is how many of them may stay in float
         for the sake of a wide margin, and the second is how many may at all.
         """
-        # Suppression turns a small change into a jump now and then, which would blur the ranking.
-        glance = replace(self, reference=self.reference.but(nms_iou=None), samples=self.samples[:GLANCE])
-        harm, total = glance._harm(write, work), max(sum(work.values()), 1)
+        measure = Harm(self.reference, self.samples, self.agreement, self.threads, sum(work.values()))
+        harm, total = measure.by_layer(list(work), write, self.progress), max(sum(work.values()), 1)
         ranked = sorted(work, key=lambda name: -harm[name] / (work[name] / total + 1 / len(work)))
 
         @functools.cache
@@ -102,28 +94,6 @@ class Search:
             if loss(layers) <= target:
                 return list(_shortest(layers, lambda kept, target=target: loss(kept) <= target))  # type: ignore[misc]
         return list(dear)
-
-    def _harm(self, write: Write, work: Mapping[str, int]) -> dict[str, float]:
-        """What each layer loses alone. Runs of layers are tried together, and the worst run is halved."""
-        names, runs = list(work), RANKING_MULTIPLY_ADDS / max(sum(work.values()), 1)
-        images = GLANCE if runs >= GLANCE * MIN_TRIALS else GLANCE // 2
-        trials = int(np.clip(runs / images, MIN_TRIALS, MAX_TRIALS))
-        size = math.ceil(len(names) / FIRST_GROUPS)
-        waiting = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
-        groups: dict[tuple[str, ...], float] = {}
-        for _ in tracked(range(trials), "Ranking layers", self.progress):
-            if not waiting:
-                worst = max(
-                    (group for group in groups if len(group) > 1), key=groups.__getitem__, default=None
-                )
-                if worst is None:
-                    break
-                del groups[worst]
-                waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
-            group = waiting.pop()
-            groups[group] = self.loss(write(group), images=images)
-        groups |= {group: self.loss(write(group), images=images) for group in waiting}
-        return {name: loss / len(group) for group, loss in groups.items() for name in group}
 
 
 def _within(ranked: Sequence[str], work: Mapping[str, int], spare: float) -> tuple[str, ...]:

@@ -21,9 +21,13 @@ class Statistics:
     """One tensor's values, channel by channel."""
 
     def __init__(self, channels: int) -> None:
-        self.peak = np.zeros(channels)
+        self.low, self.high = np.zeros(channels), np.zeros(channels)  # the range, which takes in zero
         self.counts = np.zeros((channels, BINS), np.float32)
         self._sum, self._images = np.zeros(channels), 0
+
+    @property
+    def peak(self) -> np.ndarray:
+        return np.maximum(self.high, -self.low)
 
     @property
     def mean(self) -> np.ndarray:
@@ -31,7 +35,8 @@ class Statistics:
 
     def add(self, values: np.ndarray) -> None:
         """`values` has a row for each channel."""
-        self.peak = np.maximum(self.peak, np.maximum(values.max(axis=1), -values.min(axis=1)))
+        self.low = np.minimum(self.low, values.min(axis=1))
+        self.high = np.maximum(self.high, values.max(axis=1))
         self._sum += values.mean(axis=1)
         step = min(values.size // MAX_COUNTED, values.shape[1] // 64) | 1
         bins = np.abs(values[:, self._images % step :: step]).view(np.int32) >> 20
@@ -56,14 +61,12 @@ def activations(
 
 
 def collect(
-    model: onnx.ModelProto, tensors: Iterable[tuple[str, int]], inputs: Iterable[Tensors], threads: int | None
-) -> Mapping[tuple[str, int], Statistics]:
-    """Statistics for each pair of a tensor's name and its channel axis."""
-    wanted, found = set(tensors), {}
-    for values in activations(model, (name for name, _ in wanted), inputs, threads):
-        for name, axis in wanted:
-            rows = np.moveaxis(values[name], axis, 0).reshape(values[name].shape[axis], -1)
-            if (name, axis) not in found:
-                found[name, axis] = Statistics(len(rows))
-            found[name, axis].add(rows)
-    return found
+    model: onnx.ModelProto,
+    tensors: Mapping[tuple[str, int], Statistics],
+    inputs: Iterable[Tensors],
+    threads: int | None,
+) -> None:
+    """Add these inputs to the statistics, whose keys are a tensor's name and its channel axis."""
+    for values in activations(model, (name for name, _ in tensors), inputs, threads):
+        for (name, axis), statistics in tensors.items():
+            statistics.add(np.moveaxis(values[name], axis, 0).reshape(values[name].shape[axis], -1))

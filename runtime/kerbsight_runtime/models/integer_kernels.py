@@ -34,9 +34,7 @@ def with_integer_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
             continue
         middle = writer.constant(f"{node.name}/middle", np.uint8(MIDDLE))
         if data.output[0] not in unsigned:
-            unsigned[data.output[0]] = writer.add(
-                "QuantizeLinear", [*data.input[:2], middle], f"{node.name}/uint8"
-            )
+            unsigned[data.output[0]] = _write_codes(writer, data)
         _write_layer(writer, node, unsigned[data.output[0]], middle, view.array(data.input[1]), weights)
     return writer.finish()
 
@@ -72,6 +70,30 @@ def _is_stored(view: GraphView, node: onnx.NodeProto, weights: onnx.NodeProto) -
     return fits and (
         view.array(weights.input[1]).size == 1 or attribute(weights, "axis", 1) == _out_axis(node)
     )
+
+
+def _write_codes(writer: GraphWriter, quantise: onnx.NodeProto) -> str:
+    """Quantise a tensor. In a feature map, a gain and a shift of the channels go into the same pass."""
+    view, name, scale = writer.view, quantise.input[0], writer.view.array(quantise.input[1])
+    unshifted, shift = _by_channel(view, name, "Add")
+    source, gain = _by_channel(view, unshifted, "Mul")
+    zero = np.array(MIDDLE)
+    if gain is not None and (gain > 0).all():
+        steps = np.zeros_like(gain) if shift is None else shift / scale
+        if np.abs(steps).max() < MIDDLE and np.allclose(steps, np.round(steps), atol=1e-3):
+            name, scale, zero = source, scale / gain, MIDDLE + np.round(steps)
+    numbers = [writer.constant(f"{name}/step", scale), writer.constant(f"{name}/zero", zero.astype(np.uint8))]
+    return writer.add("QuantizeLinear", [name, *numbers], f"{name}/uint8")
+
+
+def _by_channel(view: GraphView, name: str, op: str) -> tuple[str, np.ndarray | None]:
+    """If the tensor is a map with a number for each channel applied by `op`: the map, and the numbers."""
+    node = view.producer.get(name)
+    if node and node.op_type == op and node.input[1] in view.constants and node.input[0] in view.specs:
+        numbers, shape = view.array(node.input[1]), view.specs[node.input[0]].shape
+        if len(shape) > 2 and numbers.shape == (shape[1], *[1] * (len(shape) - 2)):
+            return node.input[0], numbers.ravel()
+    return name, None
 
 
 def _write_layer(
