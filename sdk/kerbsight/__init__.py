@@ -18,6 +18,7 @@ _NAMES = {
     "kerbsight_export.evaluation": ["evaluate"],
     "kerbsight_export.exporter": ["export"],
     "kerbsight_export.gate": ["gate"],
+    "kerbsight_models.training.train": ["train"],
     "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],
     "kerbsight_runtime.models.decoders.registry": ["DecodeContext", "decoder"],
     "kerbsight_runtime.models.model": ["Model"],

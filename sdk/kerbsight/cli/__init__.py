@@ -19,9 +19,11 @@ COMMANDS: list[str] = [
     "depth",
     "calibrate",
     "export",
+    "build",
     "predict",
     "evaluate",
     "inspect",
+    "train",
     "doctor",
 ]
 

@@ -1,0 +1,1 @@
+"""The papers' networks, their losses and data, and the one trainer."""

@@ -1,0 +1,87 @@
+"""Where a recipe's pairs come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from kerbsight_export.datasets import open_dataset
+from kerbsight_export.datasets.dataset import Sample
+from kerbsight_models.stereo_data.pair import Pair
+from kerbsight_models.stereo_data.rendered import rendered_pair
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.images import to_bgr
+from kerbsight_runtime.models.preset import Record
+
+MAX_KEPT_PIXELS = 250_000_000  # 3 GB; a larger pool is rendered anew each time
+Side = Annotated[int, Field(ge=32, le=4096)]
+
+
+class PairSource(Record):
+    """A data set in the Scene Flow, KITTI or Middlebury layout, or so many rendered scenes."""
+
+    path: Path | None = None
+    split: str | None = None
+    match: tuple[str, ...] = ("*",)  # patterns for the end of the left image's path, such as "200*/*"
+    rendered: Annotated[int, Field(gt=0, le=10**6)] | None = None
+    first_seed: NonNegativeInt = 0
+    size: tuple[Side, Side] = (640, 384)
+    limit: PositiveInt | None = None  # keep this many, evenly spread
+    weight: PositiveFloat = 1  # how often this source is drawn from, against the others
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> PairSource:
+        if (self.path is None) == (self.rendered is None):
+            raise ValueError("give either path or rendered")
+        return self
+
+    def open(self, data: Path) -> list[Callable[[], Pair]]:
+        """A reader for each pair."""
+        readers = self._files(data / self.path.expanduser()) if self.path else self._scenes()
+        count = min(self.limit or len(readers), len(readers))
+        return [readers[index * len(readers) // count] for index in range(count)]
+
+    def _scenes(self) -> list[Callable[[], Pair]]:
+        seeds = range(self.first_seed, self.first_seed + (self.rendered or 0))
+        fits = len(seeds) * self.size[0] * self.size[1] <= MAX_KEPT_PIXELS
+        render = cache(rendered_pair) if fits else rendered_pair
+        return [partial(render, seed, self.size) for seed in seeds]
+
+    def _files(self, path: Path) -> list[Callable[[], Pair]]:
+        samples = open_dataset(path, "stereo", self.split).samples
+        chosen = [x for x in samples if any(pattern and x.paths[0].match(pattern) for pattern in self.match)]
+        if not chosen:
+            raise InputError(f"{path}: no left image's path ends like {' or '.join(self.match)}")
+        return [partial(_read, sample) for sample in chosen]
+
+
+Sources = Annotated[tuple[PairSource, ...], Field(min_length=1)]
+
+
+def _read(sample: Sample) -> Pair:
+    (left, right), disparity = sample.read()
+    return Pair(to_bgr(left), to_bgr(right), disparity, np.isfinite(disparity))
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Several sources as one."""
+
+    readers: list[Callable[[], Pair]]
+    chances: np.ndarray
+
+    @classmethod
+    def open(cls, sources: Sequence[PairSource], data: Path) -> Pairs:
+        opened = [source.open(data) for source in sources]
+        counts = [len(readers) for readers in opened]
+        chances = np.repeat([x.weight / count for x, count in zip(sources, counts, strict=True)], counts)
+        return cls([reader for readers in opened for reader in readers], chances / chances.sum())
+
+    def draw(self, rng: np.random.Generator) -> Pair:
+        return self.readers[rng.choice(len(self.readers), p=self.chances)]()
