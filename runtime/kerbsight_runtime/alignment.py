@@ -22,8 +22,10 @@ class Alignment:
 
 
 class Aligner:
-    def __init__(self, rig: StereoRig, max_disparity: int = 128, correct_drift: bool = True) -> None:
-        self.rectifier, self.alignment = Rectifier(rig), Alignment()
+    def __init__(
+        self, rig: StereoRig, max_disparity: int = 128, correct_drift: bool = True, backend: str = "auto"
+    ) -> None:
+        self.rectifier, self.alignment = Rectifier(rig, backend), Alignment()
         self._watch = DriftWatch(rig.size, max_disparity) if correct_drift else None
         self._order_known = not rig.right_first
 

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 
 from kerbsight_runtime import _views
+from kerbsight_runtime.cuda.choice import stereo_backend
+from kerbsight_runtime.cuda.remap import CudaRemap
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.health import Pair
 from kerbsight_runtime.images import image_size, packed
@@ -26,7 +28,8 @@ ALL = slice(None)
 class Rectifier:
     """Views that need no change are passed through without a copy."""
 
-    def __init__(self, rig: StereoRig) -> None:
+    def __init__(self, rig: StereoRig, backend: str = "auto") -> None:
+        self._on_gpu = CudaRemap() if rig.optics and stereo_backend(backend) == "cuda" else None
         self.rig, self._raw = rig, rig.raw
         self._left = self._maps(self._raw.left, 0.0, NO_DRIFT) if rig.optics else None
         self._right = self._maps(self._raw.right, rig.doffs_px, NO_DRIFT) if rig.optics else None
@@ -37,7 +40,7 @@ class Rectifier:
         self, left: np.ndarray, right: np.ndarray, drift: Drift = NO_DRIFT, rows: Rows = ALL
     ) -> Pair:
         """`rows` gives only those of each view, where there are lenses to undo."""
-        return _remap(self._checked(left), self._left, rows), self.right(right, drift, rows)
+        return self._remap(self._checked(left), self._left, rows), self.right(right, drift, rows)
 
     def right(self, view: np.ndarray, drift: Drift, rows: Rows = ALL) -> np.ndarray:
         self._checked(view)
@@ -49,7 +52,10 @@ class Rectifier:
             return moved
         if self._right and drift != self._drift:
             self._right, self._drift = self._maps(self._raw.right, self.rig.doffs_px, drift), drift
-        return _remap(view, self._right, rows)
+        return self._remap(view, self._right, rows)
+
+    def _remap(self, view: np.ndarray, maps: Maps | None, rows: Rows) -> np.ndarray:
+        return self._on_gpu(view, maps) if self._on_gpu and maps and rows is ALL else _remap(view, maps, rows)
 
     def _checked(self, view: np.ndarray) -> np.ndarray:
         if image_size(view) != self._raw.size:

@@ -116,12 +116,14 @@ class CameraConfig(Section):
 class StereoConfig(Section):
     max_disparity: int = Field(default=128, ge=16, le=512)
     threads: Threads = 1
+    backend: str = "auto"
 
 
 class ModelConfig(Section):
     model: Path
     rate_hz: float | None = Field(default=None, ge=0.01, le=1000)
     backend: str = "auto"
+    preset: str | None = None  # only for a TensorRT plan that was built elsewhere
     threads: Threads | None = None
 
 
@@ -168,6 +170,8 @@ class Config(Section):
         config.record = config.record and anchor(config.record)
         for model in filter(None, (config.detector, config.segmenter)):
             model.model = anchor(model.model)
+            if model.preset and Path(model.preset).suffix:
+                model.preset = str(anchor(model.preset))
         for index, address in enumerate(config.outputs):
             if scheme_of(address) == "jsonl" and (file := address.partition(":")[2]):
                 config.outputs[index] = f"jsonl:{anchor(file)}"

@@ -52,6 +52,8 @@ class Pipeline:
     ) -> None:
         self.config, self._replay = replay_of(config)
         config, self.counters = self.config, Counters()
+        self.backends: dict[str, str] = {}  # what each task runs on
+        self._warm_ups: list[Callable[[], None]] = []
         self.vehicle = config.vehicle.build()
         self.outputs = [*map(make_output, config.outputs), *map(make_output, outputs)]
         self.recorder = Recorder(config.record, self.counters) if config.record else None
@@ -109,7 +111,12 @@ class Pipeline:
             for each in self._loop.cameras
         ]
         replay = asdict(self._replay.outcome) if self._replay else None
-        return self.counters.report() | {"paced": self.paced, "cameras": cameras, "replay": replay}
+        return self.counters.report() | {
+            "backends": self.backends,
+            "paced": self.paced,
+            "cameras": cameras,
+            "replay": replay,
+        }
 
     def close(self) -> None:
         """Stop every controller first, then release the rest."""
@@ -122,6 +129,8 @@ class Pipeline:
         """Controllers hear stop while the models load. Logs open last, so a failed start touches no file."""
         self._resources.enter_context(orderly_exit(self.close))
         self._open_outlets(controllers=True)
+        for warm_up in self._warm_ups:
+            warm_up()
         if self.config.detector:
             detector = self._load_model(self.config.detector, "detection")
             self._loop.detector = self._stage(
@@ -130,7 +139,7 @@ class Pipeline:
         if self.config.segmenter:
             segmenter = self._load_model(self.config.segmenter, "segmentation")
             self._loop.segmenter = self._stage(
-                "segmenter", self.config.segmenter, lambda _, frame: segmenter(frame.left)
+                "segmenter", self.config.segmenter, lambda _, frame: segmenter(frame)
             )
         for source in self.sources:
             source.open(self.clock)
@@ -164,7 +173,7 @@ class Pipeline:
     def _camera(self, index: int) -> Camera:
         config, camera, source = self.config, self.config.cameras[index], self.sources[index]
         rig, max_disparity = source.rig.scaled(camera.scale), config.stereo.max_disparity
-        aligner = Aligner(rig, max_disparity, camera.correct_drift)
+        aligner = Aligner(rig, max_disparity, camera.correct_drift, config.stereo.backend)
         masks = [each for each in (self._bodies[index], aligner.rectifier.unseen) if each is not None]
         surveyor = Surveyor(
             rig,
@@ -174,9 +183,11 @@ class Pipeline:
             max_disparity=max_disparity,
             max_range_m=config.max_range_m,
         )
-        matcher = StereoMatcher(max_disparity, config.stereo.threads)
+        matcher = StereoMatcher(max_disparity, config.stereo.threads, backend=config.stereo.backend)
         health = aligner.health(sees_ground=self.vehicle.kind == "ground")
         lifetime_ns = round(config.expiry_ms * 1e6) if config.expiry_ms else None
+        self.backends["stereo"] = matcher.backend
+        self._warm_ups.append(matcher.warm_up)
         return Camera(index, source, matcher, surveyor, health, lifetime_ns, aligner)
 
     def _load_model(self, config: ModelConfig, task: str) -> Callable[..., Any]:
@@ -184,7 +195,9 @@ class Pipeline:
 
         # In real time, a model that took every core would slow the obstacle path.
         paced = self.paced or (self._replay and self._replay.setup.paced)
-        model = Model.load(config.model, config.backend, config.threads or (1 if paced else None))
+        threads = config.threads or (1 if paced else None)
+        model = Model.load(config.model, config.backend, threads, preset=config.preset)
+        self.backends[task] = model.backend
         if model.task != task:
             raise InputError(f"{config.model}: a {model.task} model, where one for {task} is needed")
         return model

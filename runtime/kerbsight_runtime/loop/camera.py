@@ -92,8 +92,15 @@ class Camera:
         frame = replace(frame, left=pair[0], right=pair[1], jpegs=())
         if faults:
             return Sighting(self, self.surveyor.blind(*faults), frame)
-        with counters.timing("stereo"):
-            disparity = self._matcher(*pair)
+        try:
+            with counters.timing("stereo"):
+                left, right = frame.views(on_gpu=self._matcher.backend == "cuda")
+                disparity = self._matcher(left, right)
+        except Exception as error:
+            if not self.source.live:
+                raise
+            self._say_once(f"stereo failed: {error}")
+            return Sighting(self, self.surveyor.blind("stereo_failed"), frame, sound=True)
         with counters.timing("survey"):
             survey = self.surveyor(disparity, *pair, shot.state)
         return Sighting(self, survey, frame, disparity, sound=True)

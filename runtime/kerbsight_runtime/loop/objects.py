@@ -13,9 +13,9 @@ from kerbsight_runtime.results import Detections
 from kerbsight_runtime.scene.types import Objects
 
 
-def find_objects(detector: Callable[[np.ndarray], Detections], sighting: Sighting, frame: Frame) -> Objects:
+def find_objects(detector: Callable[[Frame], Detections], sighting: Sighting, frame: Frame) -> Objects:
     """Boxes are placed with the depth of their own frame, however long the detector takes."""
-    found = detector(frame.left)
+    found = detector(frame)
     if sighting.disparity is None:
         position_m = np.full((len(found), 3), np.nan, np.float32)
     else:

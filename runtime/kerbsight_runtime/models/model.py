@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kerbsight_runtime.models.decoders  # noqa: F401  (registers the built-in decoders)
+from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
+from kerbsight_runtime.cuda.transfer import OnHost, adopted
 from kerbsight_runtime.errors import InputError, KerbsightError
 from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.models.decoders.registry import DecodeContext, bind_decoder
 from kerbsight_runtime.models.metadata import Metadata, read_exported
 from kerbsight_runtime.models.preprocess import Placement, Preprocessor, as_uint8
 from kerbsight_runtime.models.preset import Preset
-from kerbsight_runtime.models.runners import Runner, Tensors, open_runner
+from kerbsight_runtime.models.runners import ImageRunner, Runner, Tensors, open_runner
+
+PLAN_SUFFIXES = (".engine", ".plan", ".trt")
 
 
 class Model:
@@ -24,6 +30,7 @@ class Model:
     def __init__(self, runner: Runner, metadata: Metadata, name: str = "model") -> None:
         self.runner, self.metadata, self.name = runner, metadata, name
         self.preset = preset = metadata.preset
+        self._on_gpu = runner if isinstance(runner, ImageRunner) else None
         with blaming(self.name, self.preset):
             self.task, self._decode = bind_decoder(preset)
             self.output_names = select_outputs(preset, [spec.name for spec in runner.outputs])
@@ -32,8 +39,24 @@ class Model:
                 raise InputError(f"inputs {', '.join(preset.inputs)} do not suit a {self.task} decoder")
 
     @classmethod
-    def load(cls, path: PathLike, backend: str = "auto", threads: int | None = None) -> Model:
-        """Load a file that `export` wrote."""
+    def load(
+        cls,
+        path: PathLike,
+        backend: str = "auto",
+        threads: int | None = None,
+        *,
+        preset: PathLike | Preset | None = None,
+        classes: Sequence[str] | str | None = None,
+    ) -> Model:
+        """Load a file that `export` wrote or, with a preset, a TensorRT plan that was built elsewhere."""
+        if Path(path).suffix.lower() in PLAN_SUFFIXES:
+            from kerbsight_runtime.models.runners.tensorrt.plans import load_plan
+
+            return load_plan(path, backend, preset, classes)
+        if preset or classes:
+            raise InputError(
+                f"{path}: only a plan ({', '.join(PLAN_SUFFIXES)}) takes a preset or classes here"
+            )
         graph, metadata = read_exported(path)
         return cls(open_runner(graph, str(path), backend, threads), metadata, str(path))
 
@@ -55,22 +78,32 @@ class Model:
         metadata = self.metadata.model_copy(update={"preset": self.preset.but(**changes)})
         return Model(self.runner, metadata, self.name)
 
-    def __call__(self, *images: np.ndarray) -> Any:
-        """Detections, Segmentation or an embedding for an image; Disparity for a rectified pair."""
-        images = self._checked(images)
-        assert self.preprocessor
-        feeds, placement = self.preprocessor(images)
-        return self.decode(self.runner.run(feeds), placement, images)
+    def __call__(self, *images: Any) -> Any:
+        """Detections, Segmentation or an embedding for an image; Disparity for a rectified pair.
 
-    def run(self, feeds: Mapping[str, np.ndarray]) -> Tensors:
+        An image is a NumPy array or has `__cuda_array_interface__`. A Frame stands for its views.
+        """
+        return self.decode(*self.infer(*images))
+
+    def infer(self, *images: Any) -> tuple[Tensors, Placement, Sequence[np.ndarray]]:
+        """The network's outputs for these images, with the rest that `decode` takes."""
+        checked = self._checked(images)
+        assert self.preprocessor
+        on_host = OnHost(checked)
+        if self._on_gpu:
+            return *self._on_gpu.run_images(self.preprocessor, checked), on_host
+        feeds, placement = self.preprocessor(on_host)
+        return self.runner.run(feeds), placement, on_host
+
+    def run(self, feeds: Mapping[str, Any]) -> Tensors:
         """The bare network: tensors in and out, by name."""
         return self.runner.run(feeds)
 
     def prepare(self, *images: np.ndarray) -> tuple[Tensors, Placement]:
         """The tensors that a call with these images would feed."""
-        images = self._checked(images)
+        checked = self._checked(images)
         assert self.preprocessor
-        return self.preprocessor(images)
+        return self.preprocessor(OnHost(checked))
 
     def decode(self, outputs: Tensors, placement: Placement, images: Sequence[np.ndarray]) -> Any:
         chosen = [outputs[name] for name in self.output_names]
@@ -82,11 +115,15 @@ class Model:
         with blaming(self.name, self.preset):
             return self._decode(chosen, DecodeContext(self.preset, placement, images))
 
-    def _checked(self, images: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def _checked(self, images: Sequence[Any]) -> tuple[AnyArray, ...]:
+        if len(images) == 1 and isinstance(images[0], Frame):
+            images = images[0].views(self.image_count, on_gpu=self._on_gpu is not None)
         if not images or len(images) != self.image_count:
             takes = ["tensors, through model.run(feeds)", "one image", "a left and a right image"]
             raise InputError(f"{self.name}: this {self.task} model takes {takes[self.image_count]}")
-        checked = tuple(as_uint8(image) for image in images)
+        checked = tuple(
+            x.as_uint8() if isinstance(x, DeviceArray) else as_uint8(x) for x in map(adopted, images)
+        )
         if checked[0].shape[:2] != checked[-1].shape[:2]:
             sizes = " and ".join(f"{image.shape[1]}x{image.shape[0]}" for image in checked)
             raise InputError(f"the left and right images differ in size: {sizes}")

@@ -80,7 +80,7 @@ def _answer(model: Model, images: Sequence[np.ndarray]) -> Answer:
     if model.task == "detection":
         found = model.but(min_score=0, nms_iou=None, max_detections=BOXES)(*images)
         return {"xyxy": found.xyxy, "scores": found.scores, "class_ids": found.class_ids}
-    outputs = model.run(feeds_for(model, images))
+    outputs = model.infer(*images)[0] if model.image_count else model.run(feeds_for(model, images))
     flat = [outputs[name].ravel() for name in model.output_names]
     return {
         str(i): x[np.arange(VALUES) * x.size // VALUES] if x.size > VALUES else x for i, x in enumerate(flat)

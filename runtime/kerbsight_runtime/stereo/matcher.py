@@ -1,11 +1,18 @@
-"""The stereo matcher: checks its input and runs the fastest kernel that this processor has."""
+"""The stereo matcher: checks its input and runs the fastest kernel that this machine has."""
 
 from __future__ import annotations
+
+import functools
+from typing import Any
 
 import numpy as np
 
 from kerbsight_runtime import _stereo
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
+from kerbsight_runtime.cuda.choice import stereo_backend
+from kerbsight_runtime.cuda.stereo import CudaMatcher
+from kerbsight_runtime.cuda.transfer import adopted, to_host
+from kerbsight_runtime.errors import GateError, InputError
 from kerbsight_runtime.images import to_grey
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE, TUNING
@@ -16,12 +23,20 @@ MAX_THREADS = 256
 
 
 class StereoMatcher:
-    """Disparity from a rectified pair. The result is the same on every vector path and thread count.
+    """Disparity from a rectified pair. Every back end, vector path and thread count gives the same result.
 
+    `backend` is "cuda" or "cpu"; by default the GPU, if there is one and no vector path is named.
     `vector_path` is "avx2", "neon" or "portable"; by default, the fastest that this processor has.
     """
 
-    def __init__(self, max_disparity: int = 128, threads: int = 1, *, vector_path: str | None = None) -> None:
+    def __init__(
+        self,
+        max_disparity: int = 128,
+        threads: int = 1,
+        *,
+        backend: str = "auto",
+        vector_path: str | None = None,
+    ) -> None:
         self.max_disparity = _whole("max_disparity", max_disparity, *DISPARITY_LIMITS)
         self.threads = _whole("threads", threads, 1, MAX_THREADS)
         paths = _stereo.vector_paths()
@@ -29,30 +44,59 @@ class StereoMatcher:
         if self.vector_path not in paths:
             raise InputError(f"this processor has no vector path {vector_path!r}, only {' and '.join(paths)}")
         self._kernel = _stereo.Matcher(self.vector_path, self.max_disparity, self.threads, TUNING.pack())
+        self.backend = stereo_backend("cpu" if vector_path and backend == "auto" else backend)
+        self._on_gpu = CudaMatcher(self.max_disparity) if self.backend == "cuda" else None
+
+    def warm_up(self) -> None:
+        """Compile and check the GPU's kernels before the first call does. Uncached, that takes seconds."""
+        if self._on_gpu:
+            _prove_gpu(self.max_disparity)
 
     def __call__(
-        self, left: np.ndarray, right: np.ndarray, weights: tuple[np.ndarray, np.ndarray] | None = None
+        self, left: Any, right: Any, weights: tuple[np.ndarray, np.ndarray] | None = None
     ) -> Disparity:
-        """Match two uint8 images, grey or BGR.
+        """Match two uint8 images, grey or BGR: NumPy arrays, or anything with `__cuda_array_interface__`.
 
         `weights` replaces the smoothing weights that come from the left image's gradients. They are two maps
         of half the image's size (rounded up), from 0 to 1: how strongly each cell of 2×2 pixels is tied to
         the one to its left, and to the one above it.
         """
-        left, right = _checked("left", left), _checked("right", right)
+        left, right = _checked("left", adopted(left)), _checked("right", adopted(right))
         shape = left.shape[:2]
         if shape != right.shape[:2]:
             raise InputError(
                 f"the left image is {shape[1]}x{shape[0]} but the right is {right.shape[1]}x{right.shape[0]}"
             )
         if left.ndim != right.ndim:
-            left, right = to_grey(left), to_grey(right)
+            left, right = to_grey(to_host(left)), to_grey(to_host(right))
         across, down = (
             (ACROSS_BY_STEP, DOWN_BY_STEP) if weights is None else (_q15(w, shape) for w in weights)
         )
+        if self._on_gpu:
+            self.warm_up()
+            return self._on_gpu(left, right, None if weights is None else (across, down))
+        left, right = to_host(left), to_host(right)
         maps = np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, np.uint8)
         self._kernel.match(_packed(left), _packed(right), across, down, weights is None, *maps)
         return Disparity(*maps, self.max_disparity)
+
+
+@functools.cache
+def _prove_gpu(max_disparity: int) -> None:
+    """The kernels are compiled on the user's machine, so they must prove there to give the CPU's bits."""
+    wall = np.random.default_rng(0).integers(0, 256, (37, 310, 3), np.uint8)
+    left, right = wall[:, :301].copy(), wall[:, 3:304].copy()
+    right[10:30, 100:200], right[:, 250:270] = wall[10:30, 109:209], 0
+    ours, theirs = (
+        StereoMatcher(max_disparity, backend="cpu")(left, right),
+        CudaMatcher(max_disparity)(left, right),
+    )
+    if not all(
+        np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in ("pixels", "valid", "confidence")
+    ):
+        raise GateError(
+            "the CUDA matcher's result differs from the CPU's on this GPU; choose the cpu back end"
+        )
 
 
 def _whole(name: str, value: int, low: int, high: int) -> int:
@@ -61,13 +105,15 @@ def _whole(name: str, value: int, low: int, high: int) -> int:
     return int(value)
 
 
-def _checked(side: str, image: np.ndarray) -> np.ndarray:
-    if not isinstance(image, np.ndarray):
+def _checked(side: str, image: AnyArray) -> AnyArray:
+    if not isinstance(image, np.ndarray | DeviceArray):
         raise InputError(f"the {side} image is {type(image).__name__}, not a NumPy array")
     if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
         raise InputError(f"the {side} image must be uint8, HxW or HxWx3, not {image.dtype} {image.shape}")
     if not all(0 < length <= MAX_SIDE_PX for length in image.shape[:2]):
         raise InputError(f"the {side} image's sides must be 1 to {MAX_SIDE_PX} pixels, not {image.shape[:2]}")
+    if isinstance(image, DeviceArray):
+        return image.as_uint8()
     return image[..., 0] if image.shape[2:] == (1,) else image
 
 

@@ -24,6 +24,7 @@ def command(
     rectified: RectifiedFlag = False,
     max_disparity: Annotated[int, typer.Option(help="How far to search, in pixels.")] = 128,
     threads: Annotated[int, typer.Option(min=1, max=64)] = 1,
+    backend: Annotated[str, typer.Option(metavar="auto|cuda|cpu", help="auto prefers the GPU.")] = "auto",
     json: JsonFlag = False,
 ) -> None:
     """Match one stereo pair, and write its disparity, depth, point cloud and a picture."""
@@ -37,8 +38,9 @@ def command(
     views = raw = read_pair(left, right)
     hints = hints_of(baseline_m, resized_from, rectified)
     rig = load_rig(calib, image_size(raw[0]), left.absolute().parent, hints) if calib else None
-    matcher = StereoMatcher(max_disparity, threads)
-    aligner = Aligner(rig, max_disparity) if rig else None
+    matcher = StereoMatcher(max_disparity, threads, backend=backend)
+    matcher.warm_up()
+    aligner = Aligner(rig, max_disparity, backend=backend) if rig else None
     if aligner:
         views = aligner(*raw)
     health = aligner.health(sees_ground=False) if aligner else ViewHealth(sees_ground=False)
@@ -64,7 +66,10 @@ def command(
     valid = float(disparity.valid.mean())
     if json:
         facts = {"size": size, "valid_share": valid, "match_ms": match_ms, "faults": faults}
-        print_json({"version": 1, **facts, "files": [str(file) for file in files]})
+        print_json(
+            {"version": 1, "backend": matcher.backend, **facts, "files": [str(file) for file in files]}
+        )
     else:
-        stdout.print(f"{size[0]}x{size[1]} in {match_ms:.1f} ms, {valid:.0%} of pixels measured")
+        took = f"{match_ms:.1f} ms on {matcher.backend}"
+        stdout.print(f"{size[0]}x{size[1]} in {took}, {valid:.0%} of pixels measured")
         stdout.print(*files, sep="\n")

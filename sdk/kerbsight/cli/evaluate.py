@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from kerbsight.cli.model_options import Backend, ClassMap, Threads, parse_class_map
+from kerbsight.cli.model_options import Backend, ClassMap, Preset, Threads, parse_class_map
 from kerbsight.cli.progress import show_progress
-from kerbsight.cli.report import JsonFlag, print_json, stdout
+from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
 
 
 def command(
@@ -21,6 +21,7 @@ def command(
     class_map: ClassMap = None,
     max_disparity: Annotated[int, typer.Option(help="How far the stereo matcher searches, in pixels.")] = 128,
     backend: Backend = "auto",
+    preset: Preset = None,
     threads: Threads = None,
     json: JsonFlag = False,
 ) -> None:
@@ -30,15 +31,16 @@ def command(
     from kerbsight_runtime.stereo.matcher import StereoMatcher
 
     run = (
-        StereoMatcher(max_disparity, threads or 1)
+        StereoMatcher(max_disparity, threads or 1, backend=backend)
         if model == "stereo"
-        else Model.load(model, backend, threads)
+        else Model.load(model, backend, threads, preset=preset)
     )
     with show_progress() as progress:
         report = evaluate(run, data, split=split, class_map=parse_class_map(class_map), progress=progress)
     if json:
-        print_json(report)
+        print_json(report | {"backend": run.backend})
     else:
+        stderr.print(f"Ran on the {run.backend} back end")
         _print(report)
 
 

@@ -9,6 +9,7 @@ import typer
 from kerbsight_runtime.errors import InputError
 
 Backend = Annotated[str, typer.Option(help="The back end; auto takes the best that is present.")]
+Preset = Annotated[str | None, typer.Option(help="Only for a TensorRT plan that was built elsewhere.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=256, help="CPU threads. By default, one a core.")]
 ClassMap = Annotated[
     list[str] | None,

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from kerbsight.cli.model_options import Backend, Threads
-from kerbsight.cli.report import JsonFlag, print_json, stdout
+from kerbsight.cli.model_options import Backend, Preset, Threads
+from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
 from kerbsight_runtime.errors import InputError
 
 
@@ -18,6 +18,7 @@ def command(
     out: Annotated[Path | None, typer.Option(help="A picture to draw the result into.")] = None,
     min_score: Annotated[float | None, typer.Option(min=0, max=1, help="By default, the preset's.")] = None,
     backend: Backend = "auto",
+    preset: Preset = None,
     threads: Threads = None,
     json: JsonFlag = False,
 ) -> None:
@@ -29,7 +30,7 @@ def command(
     views = read_pair(*images) if len(images) == 2 else [read_image(path) for path in images]
     if out and out.exists() and any(out.samefile(path) for path in (model, *images)):
         raise InputError(f"{out}: is also an input, and would be lost; write to another file")
-    loaded = Model.load(model, backend, threads)
+    loaded = Model.load(model, backend, threads, preset=preset)
     if min_score is not None:
         loaded = loaded.but(min_score=min_score)
     shown = present(loaded.task, loaded(*views), views[0])
@@ -40,4 +41,5 @@ def command(
     if json:
         print_json({"version": 1, "task": loaded.task, "backend": loaded.backend, **shown.facts})
     else:
+        stderr.print(f"Ran on the {loaded.backend} back end")
         stdout.print(*shown.lines, sep="\n")

@@ -58,6 +58,8 @@ def command(
     pipeline = Pipeline(settings)
     try:
         with pipeline:
+            if not json:
+                stderr.print(", ".join(f"{task} on {name}" for task, name in pipeline.backends.items()))
             _follow(pipeline, frames)
     except (KeyboardInterrupt, SystemExit):
         _report(pipeline, json)

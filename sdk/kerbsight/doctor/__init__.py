@@ -10,8 +10,11 @@ from kerbsight_runtime.errors import KerbsightError
 
 GROUPS = [
     "install",
+    "board",
+    "gpu",
     "gstreamer",
     "cameras",
+    "controllers",
 ]
 
 

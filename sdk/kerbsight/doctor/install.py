@@ -19,7 +19,7 @@ def check(request: Request) -> Iterator[Finding]:
         return
     versions = f"Python {platform.python_version()}, NumPy {np.__version__}, OpenCV {cv2.__version__}"
     yield Finding("libraries", "ok", versions)
-    path = StereoMatcher().vector_path
+    path = StereoMatcher(backend="cpu").vector_path
     if path == "portable":
         yield Finding("stereo kernel", "note", "this processor has neither AVX2 nor NEON, so stereo is slow")
     else:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime
 
+from kerbsight_runtime.cuda.transfer import to_host
 from kerbsight_runtime.errors import InputError, KerbsightError
 from kerbsight_runtime.models.integer_kernels import with_integer_kernels
-from kerbsight_runtime.models.runners import Runner, Tensors, tensor_spec
+from kerbsight_runtime.models.runners import Runner, Tensors, checked_feeds, tensor_spec
 
 
 def missing() -> str | None:
@@ -42,12 +43,13 @@ class CpuRunner:
     """Runs the graph as it is given."""
 
     backend = "cpu"
+    provider = "CPUExecutionProvider"
 
     def __init__(self, graph: onnx.ModelProto, name: str, threads: int | None = None) -> None:
         self._name = name
         try:
             self.session = onnxruntime.InferenceSession(
-                graph.SerializeToString(), session_options(threads), providers=["CPUExecutionProvider"]
+                graph.SerializeToString(), session_options(threads), providers=[self.provider]
             )
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"{name}: ONNX Runtime cannot load it: {error}") from error
@@ -56,8 +58,9 @@ class CpuRunner:
         self.outputs = tuple(tensor_spec(value) for value in graph.graph.output)
         self._output_names = [spec.name for spec in self.outputs]
 
-    def run(self, feeds: Mapping[str, np.ndarray]) -> Tensors:
+    def run(self, feeds: Mapping[str, Any]) -> Tensors:
+        arrays = {key: to_host(x) for key, x in checked_feeds(feeds, self.inputs, self._name).items()}
         try:
-            return dict(zip(self._output_names, self.session.run(None, feeds), strict=True))
+            return dict(zip(self._output_names, self.session.run(None, arrays), strict=True))
         except Exception as error:
             raise KerbsightError(f"{self._name}: ONNX Runtime failed: {error}") from error

@@ -1,0 +1,1 @@
+"""The GPU: one interface to CUDA with two adapters, memory, and the kernels that NVRTC compiles."""

@@ -1,0 +1,121 @@
+// The matcher's buffers, and the arithmetic and recursions that both stages share. The constants in capitals
+// that no file defines come from Python. Maps are on cells of 2x2 pixels, and a word holds two 16-bit costs.
+
+constexpr int LEVELS = (MAX_DISPARITY + 1) / 2;
+constexpr int BAND_WORDS = BAND / 2;
+constexpr int TALLEST = 64 + 2 * OVERLAP;  // of a strip
+
+struct Match {
+  Image left, right;
+  Byte* grey;               // each view at full size, padded to even sides
+  unsigned* colours;        // each view: grey, blue, green and red of a cell
+  uint2* features;          // each view: the census; then the gradient and both chromas
+  unsigned* fine_features;  // each view and column of pixels: the census of both rows, then their gradients
+  int* right_lowest;        // the lowest cost that each cell of the right view has
+  int* claims;              // the winner, and below it the lowest cost near it on the right view's ray; or -1
+  int* parents;             // a forest over the kept cells; -1 for the others
+  int* masses;
+  unsigned* ties_across;  // the band's first disparity, and below it the weight to the cell on the left
+  unsigned* ties_down;    // the same, to the cell above
+  unsigned *fine_rows, *fine_costs;
+  short *coarse, *filled, *centres, *fine, *result, *evidence;
+  Byte *margins, *sharpness, *kept;
+  unsigned *row_costs, *costs;  // WORDS for each cell: smoothed along rows, and then along columns too
+  short *across, *down;
+  const short* by_step;  // both weight tables; null if the caller filled `across` and `down`
+  float* pixels;
+  Byte *valid, *confidence;
+  int width, height, cols, rows;
+
+  INLINE int cells() const { return rows * cols; }
+
+  // The border repeats.
+  template <class T>
+  INLINE T near(const T* map, int y, int x) const {
+    return __ldg(map + clamped(y, 0, rows - 1) * cols + clamped(x, 0, cols - 1));
+  }
+};
+
+INLINE int low(unsigned word) { return word & 0xffff; }
+INLINE int high(unsigned word) { return word >> 16; }
+INLINE unsigned packed(int low_half, int high_half) { return low_half | high_half << 16; }
+INLINE int byte_of(unsigned word, int i) { return word >> 8 * i & 0xff; }
+INLINE int lane_of(const unsigned* words, int lane) { return words[lane >> 1] >> 16 * (lane & 1) & 0xffff; }
+
+INLINE int scale(int value, int q15) { return (value * q15 + 16384) >> 15; }
+INLINE int ratio(int above, int below) { return int(float(above) / float(below)); }
+INLINE int lead(int best, int rival) { return ratio(255 * (rival - best), rival + T_MARGIN_FLOOR); }
+
+INLINE int offset(int before, int best, int after, int steps) {
+  return clamped(ratio(steps * (before - after), max(max(before, after) - best, 1)), -steps, steps);
+}
+
+// The sum over four bytes of a weight times their capped difference.
+INLINE int differences(unsigned one, unsigned other, unsigned caps, unsigned weights) {
+  return __dp4a(__vminu4(__vabsdiffu4(one, other), caps), weights, 0u);
+}
+
+INLINE int median3(int a, int b, int c) { return max(min(a, b), min(max(a, b), c)); }
+
+INLINE int median9(const Match& job, const short* map, int y, int x) {
+  int lows = -NEVER, highs = NEVER, middles[3];
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    const int row = y + i - 1;
+    const int a = job.near(map, row, x - 1), b = job.near(map, row, x), c = job.near(map, row, x + 1);
+    lows = max(lows, min(min(a, b), c));
+    highs = min(highs, max(max(a, b), c));
+    middles[i] = median3(a, b, c);
+  }
+  return median3(lows, median3(middles[0], middles[1], middles[2]), highs);
+}
+
+// A recursion along a row. Each step rounds, so it cannot be a parallel scan. Loads are issued a batch at a
+// time, which leaves a chain of a few arithmetic instructions between one step and the next.
+template <int BATCH, class Load, class Step>
+INLINE void sweep(int count, Load load, Step step) {
+  int at = 0;
+  for (; at + BATCH <= count; at += BATCH) {
+    decltype(load(0)) held[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) held[i] = load(at + i);
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) step(at + i, held[i]);
+  }
+  for (; at < count; ++at) step(at, load(at));
+}
+
+template <int COUNT>
+struct Words {
+  unsigned of[COUNT];
+};
+
+// Both vertical passes over strip blockIdx.y. The thread's column stays in registers, so each cost is read
+// and written once. `mix(own, other, y, side)` is given row y and the row at y + side.
+template <int COUNT, class Mix>
+INLINE void down_and_up(const unsigned* from, unsigned* to, Index row_words, int rows, Mix mix) {
+  const int begin = rows * blockIdx.y / gridDim.y, end = rows * (blockIdx.y + 1) / gridDim.y;
+  const int top = max(begin - OVERLAP, 0), last = min(end + OVERLAP, rows) - 1;
+  constexpr int UNROLLED = COUNT <= 2 ? TALLEST : 1;
+  Words<COUNT> column[TALLEST];
+#pragma unroll UNROLLED
+  for (int i = 0; i < TALLEST; ++i) {
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) column[i].of[k] = __ldg(from + min(top + i, last) * row_words + k);
+  }
+  // Steps past the strip's last row are made and thrown away: without branches, loads can be issued early.
+#pragma unroll UNROLLED
+  for (int i = 1; i < TALLEST; ++i) column[i] = mix(column[i], column[i - 1], min(top + i, last), -1);
+#pragma unroll UNROLLED
+  for (int i = TALLEST - 1; i >= 0; --i) {
+    const int y = top + i;
+    if (i < TALLEST - 1) {
+      const Words<COUNT> mixed = mix(column[i], column[i + 1], min(y, last - 1), 1);
+      if (y < last) column[i] = mixed;
+    }
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) {
+      if (y >= begin && y < end) to[y * row_words + k] = column[i].of[k];
+    }
+  }
+}

@@ -1,0 +1,130 @@
+"""The engine cache. No engine is used or kept before it has reproduced its model's probes."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from pydantic import ValidationError
+
+from kerbsight_runtime.cache import Entry, key_of
+from kerbsight_runtime.cuda.gpu import the_gpu
+from kerbsight_runtime.errors import GateError, InputError
+from kerbsight_runtime.models.metadata import metadata_of
+from kerbsight_runtime.models.model import Model
+from kerbsight_runtime.models.preset import Record
+from kerbsight_runtime.models.probes import check_probes
+from kerbsight_runtime.models.runners import tensor_spec
+from kerbsight_runtime.models.runners.tensorrt.builder import Build, BuildOptions, Progress
+from kerbsight_runtime.models.runners.tensorrt.library import TensorRtError, library
+from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
+
+RECIPE = 1  # rises when the same options would give another engine
+LOG_INTERVAL_S = 30
+
+log = logging.getLogger("kerbsight")
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    model: Model
+    path: Path
+    options: BuildOptions
+    built: bool  # False if it came from the cache
+    probe_distance: float
+
+
+class Choice(Record):
+    """What the last `kerbsight build` settled for a model on this machine."""
+
+    options: BuildOptions = BuildOptions()
+    refusal: str | None = None  # how its engine failed the gate
+
+
+class Engines:
+    """One model's engines, for this TensorRT and this GPU."""
+
+    def __init__(self, graph: onnx.ModelProto, name: str) -> None:
+        self._graph, self._name, self._metadata = graph, name, metadata_of(graph, name)
+        if not self._metadata.probes:
+            raise InputError(f"{name}: has no probes to check an engine with; export it again")
+        self._library, self._gpu = library(), the_gpu().info
+        gpu = self._gpu.name, self._gpu.capability, self._gpu.multiprocessors
+        self._machine = key_of(RECIPE, self._library.trt.__version__, gpu)
+        self._model = hashlib.sha256(graph.SerializeToString(deterministic=True)).hexdigest()[:32]
+        self._choice = self._entry(f"{self._model}.json")
+
+    def choice(self) -> Choice:
+        try:
+            return Choice.model_validate_json(self._choice.read() or "{}")
+        except ValidationError:
+            return Choice()
+
+    def choose(self, choice: Choice) -> None:
+        if choice != self.choice():
+            self._choice.write(choice.model_dump_json().encode())
+
+    def check_not_refused(self) -> None:
+        if refusal := self.choice().refusal:
+            raise GateError(
+                f"{self._name}: its engine failed the gate on this GPU, with {refusal}; "
+                "it is refused until kerbsight build --data passes"
+            )
+
+    def open(self, options: BuildOptions, rebuild: bool = False, progress: Progress | None = None) -> Engine:
+        entry = self._entry(f"{self._model}-{key_of(options.model_dump())}.engine")
+        tried = None if rebuild else entry.read()
+        if tried and (engine := self._cached(tried, entry, options)):
+            return engine
+        # One build at a time: two would spoil each other's timings, and could exhaust a board's memory.
+        with self._entry("build").locked(lambda: log.warning("%s: waiting for another build", self._name)):
+            plan = None if rebuild else entry.read()
+            if plan and plan != tried and (engine := self._cached(plan, entry, options)):
+                return engine
+            log.warning("%s: building a TensorRT engine, which can take minutes", self._name)
+            timings = self._entry(f"{key_of(options.model_dump())}.timings")
+            known = b"" if rebuild or plan else timings.read() or b""
+            build = Build(self._library, self._name, options, self._gpu.memory_bytes)
+            plan, measured = build(self._graph, known, progress or self._logged_progress())
+            engine = self._checked(plan, entry, options, built=True)
+            entry.write(plan)
+            timings.write(measured)
+            return engine
+
+    def _entry(self, name: str) -> Entry:
+        return Entry("engines", self._machine, name)
+
+    def _cached(self, plan: bytes, entry: Entry, options: BuildOptions) -> Engine | None:
+        try:
+            return self._checked(plan, entry, options, built=False)
+        except (TensorRtError, GateError) as error:
+            log.warning("the cached engine is stale: %s", error)
+            return None
+
+    def _checked(self, plan: bytes, entry: Entry, options: BuildOptions, built: bool) -> Engine:
+        graph = self._graph.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        declared = [tensor_spec(value) for value in (*graph.input, *graph.output) if value.name not in stored]
+        model = Model(TensorRtRunner(self._library, plan, self._name, declared), self._metadata, self._name)
+        return Engine(model, entry.path, options, built, check_probes(model))
+
+    def _logged_progress(self) -> Progress:
+        started = said = time.monotonic()
+
+        def progress(step: str, done: int, total: int) -> None:
+            nonlocal said
+            if time.monotonic() - said > LOG_INTERVAL_S:
+                said = time.monotonic()
+                log.warning("%s: %s, %d of %d, after %.0f s", self._name, step, done, total, said - started)
+
+        return progress
+
+
+def open_engine(graph: onnx.ModelProto, name: str) -> Engine:
+    engines = Engines(graph, name)
+    engines.check_not_refused()
+    return engines.open(engines.choice().options)

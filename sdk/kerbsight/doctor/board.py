@@ -1,0 +1,50 @@
+"""The board, its JetPack and its power mode."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from kerbsight.doctor.finding import Finding, Request
+from kerbsight_runtime import board
+
+
+def check(request: Request) -> Iterator[Finding]:
+    if not board.is_jetson():
+        yield Finding("board", "ok", f"{board.board_name()}, not a Jetson")
+        return
+    yield Finding("board", "ok", board.board_name())
+    yield _jetpack()
+    yield _power_mode()
+
+
+def _jetpack() -> Finding:
+    if (release := board.l4t_release()) is None:
+        detail = "/etc/nv_tegra_release does not name it, as in some containers"
+        return Finding("JetPack", "note", detail, "on the host: head -1 /etc/nv_tegra_release")
+    detail = "{} (Jetson Linux {}.{}.{})".format(board.jetpack_of(release), *release)
+    if release < board.OLDEST_L4T:
+        return Finding("JetPack", "fail", detail, "flash JetPack 6 or newer with NVIDIA's SDK Manager")
+    return Finding("JetPack", "ok", detail)
+
+
+def _power_mode() -> Finding:
+    """From nvpmodel's own files, which anyone may read."""
+    modes = dict(
+        re.findall(
+            r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", board.system_text("etc/nvpmodel.conf"), re.M
+        )
+    )
+    status = re.search(r"pmode:(\d+)", board.system_text("var/lib/nvpmodel/status"))
+    if not status or (current := modes.get(str(int(status[1])))) is None:
+        return Finding("power mode", "note", "unknown", "on the host: sudo nvpmodel -q")
+    number, fastest = max(modes.items(), key=lambda mode: _rank(mode[1]))
+    if _rank(current) >= _rank(fastest):
+        return Finding("power mode", "ok", current)
+    fix = f"if the power supply and cooling allow it: sudo nvpmodel -m {number}"
+    return Finding("power mode", "note", f"{current}, and {fastest} is faster", fix)
+
+
+def _rank(mode: str) -> tuple[bool, bool, int]:
+    watts = re.search(r"(\d+)W", mode)
+    return "MAXN" in mode, "SUPER" in mode, int(watts[1]) if watts else 0
