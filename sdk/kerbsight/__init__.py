@@ -16,7 +16,7 @@ _NAMES = {
     "kerbsight_runtime.protocols": ["Output", "StateProvider"],
     "kerbsight_runtime.scene.json_form": ["scene_to_json"],
     "kerbsight_export.evaluation": ["evaluate"],
-    "kerbsight_export.exporter": ["export"],
+    "kerbsight.exporting": ["export"],
     "kerbsight_export.gate": ["gate"],
     "kerbsight_models.training.train": ["train"],
     "kerbsight_runtime.errors": ["GateError", "InputError", "KerbsightError"],

@@ -38,10 +38,17 @@ class Hourglass(nn.Module):
         return (self.up[0](half) + self.skips[0](x)).relu()
 
 
+class _ChannelSum(nn.Linear):
+    """A 1x1x1 convolution whose gradient stays channels-last, which trains faster on a CPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
 def head(size: Size) -> nn.Module:
     """From the aggregation's channels to one."""
     if size.light:
-        return nn.Conv3d(size.width, 1, 1, bias=False)
+        return _ChannelSum(size.width, 1, bias=False)
     last = nn.Conv3d(size.width, 1, 3, padding=1, bias=False)
     return nn.Sequential(active(conv3d(size.width, size.width)), last)
 

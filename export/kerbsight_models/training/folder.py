@@ -88,4 +88,4 @@ class RunFolder:
 
     def save_pictures(self, step: int, pictures: dict[str, np.ndarray]) -> None:
         for name, picture in pictures.items():
-            write_image(self.path / PICTURES / f"{step:07d}-{name}.jpg", picture)
+            write_image(self.path / PICTURES / f"{step:07d}-{name}.png", picture)

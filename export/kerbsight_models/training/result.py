@@ -63,6 +63,7 @@ def _read(path: Path) -> tuple[Recipe, dict[str, Any]]:
         raise InputError(f"{path}: not a readable safetensors file: {error}") from error
     if text is None:
         raise InputError(
-            f"{path}: not from kerbsight train; export package.module:factory --checkpoint {path}"
+            f"{path}: not from kerbsight train, so it needs its network: "
+            f"export package.module:factory --checkpoint {path}"
         )
     return validate(parse_yaml(text, path), Recipe, str(path)), weights

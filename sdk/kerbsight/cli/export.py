@@ -14,10 +14,12 @@ from kerbsight.cli.report import JsonFlag, print_json, stdout
 
 def command(
     source: Annotated[
-        str, typer.Argument(help="An ONNX file, a .pt2 archive, package.module:factory, or hf:NAME.")
+        str, typer.Argument(help="A training run, an ONNX or .pt2 file, package.module:factory, or hf:NAME.")
     ],
-    preset: Annotated[str, typer.Option(help="The model's family, such as yolox, or a YAML file.")],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    preset: Annotated[
+        str | None, typer.Option(help="The model's family, such as yolox, or a YAML file. A run has its own.")
+    ] = None,
     precision: Annotated[str | None, typer.Option(metavar="fp32|fp16|int8", help="By default fp32.")] = None,
     calibration_data: Annotated[
         Path | None, typer.Option(help="About 100 real images or pairs: a folder, a data set or a video.")
@@ -37,7 +39,7 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Turn a trained model into one ONNX file that carries its preset and the proof of its accuracy."""
-    from kerbsight_export.exporter import export
+    from kerbsight.exporting import export
     from kerbsight_export.inputs import parse_size
     from kerbsight_export.report import describe
 
