@@ -18,7 +18,8 @@ from kerbsight_runtime.rectify import NO_DRIFT, Drift
 MAX_DRIFT_PX = 3.6  # a knock of 3 px, on top of what a good calibration leaves
 GRID = (16, 6)  # cells, each of which gives at most one corner
 CELL_PX = (56, 48)
-NEAR_ROWS, FAR_ROWS = 2, 24  # searched above and below: as a routine, and when the rows seem lost
+NEAR_ROWS = 2  # searched above and below, as a routine
+WIDER_ROWS = (4, 24)  # when the rows seem lost
 CELLS_A_FRAME = 3
 KEPT = 160  # measurements
 REFIT_FRAMES = 24
@@ -62,8 +63,12 @@ class DriftWatch:
 
     def _search_all(self, left: np.ndarray, right: np.ndarray) -> None:
         before = self.drift, self.excess_px is None
-        measured, _ = self._measure(left, right, self._cells, FAR_ROWS)
-        if found := _fit(measured):
+        for rows in WIDER_ROWS:
+            measured, _ = self._measure(left, right, self._cells, rows)
+            found = _fit(measured)
+            if found and len(measured) >= len(self._cells) / 4:
+                break
+        if found:
             self._adopt(found)
             self._kept, self._doubt = measured, 0
         news = before != (self.drift, self.excess_px is None)

@@ -17,11 +17,12 @@ BANDS = 24  # thin strips, spread over the height, in which the views are compar
 MAX_BAND_WIDTH = 640
 MATCH_SIGMAS = 7.0  # a correlation that unrelated bands do not reach
 CLEAR_LEAD = 1.5  # of the evidence for forward shifts over backward ones, to look no further
+MATCH_LEAD = 2.0  # to show that both views have detail
 SURE_LEAD = 3.0  # of either over the other, to settle it
 MIN_BACKWARD_SHARE = 0.03  # of a thumbnail's pixels
 DETAIL_STEPS = (28, 48)  # grey levels of curvature in a thumbnail, for a quiet sensor and a noisy one
 MIN_DETAIL_SHARE = 0.002
-BLACK_LEVEL, WHITE_LEVEL = 25, 230
+BLACK_LEVEL, WHITE_LEVEL, CLIPPED_LEVEL = 25, 230, 250
 MAX_COPY_DIFFERENCE = 6  # grey levels, on average
 
 
@@ -42,13 +43,15 @@ class ViewHealth:
         views: tuple[np.ndarray, ...] = raw or ((left,) if right is None else (left, right))
         previous, self._previous = self._previous, views
         frozen = any(_same(view, earlier) for view, earlier in zip(views, previous, strict=False))
+        if any(map(self._burnt, views)):
+            return ("blown_out",)
         if right is None:
             return _blank(views) or (("frozen",) if frozen else ())
         identical = _same(*views)
         correlation = _correlate(left, right)
         forward, backward = _evidence(correlation)
         # Views that match each other show something, however faint. The others must show detail.
-        matched = not identical and (correlation.max() > MATCH_SIGMAS or forward > SURE_LEAD * backward)
+        matched = not identical and (correlation.max() > MATCH_SIGMAS or forward > MATCH_LEAD * backward)
         if not matched and (blank := _blank(views)):
             return blank
         if identical or (
@@ -71,6 +74,11 @@ class ViewHealth:
         elif not self._swapped:
             self._swapped = backward > SURE_LEAD * forward or _blocks_match_backward(left, right)
         return ("swapped",) if self._swapped else ()
+
+    def _burnt(self, view: np.ndarray) -> bool:
+        """A white sky is normal, so it is the ground that counts where there must be some."""
+        sample = view[len(view) // 2 :: 32, ::32] if self._sees_ground else view[::48, ::32]
+        return np.count_nonzero(sample >= CLIPPED_LEVEL) > (0.8 if self._sees_ground else 0.95) * sample.size
 
 
 def forward_evidence(left: np.ndarray, right: np.ndarray) -> float:

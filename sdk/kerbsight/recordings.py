@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -58,7 +59,7 @@ def replay_of(config: Config) -> tuple[Config, Replay | None]:
     """If the source is one of our recordings: its config, under whatever the user has set, and its replay."""
     address = config.cameras[0].source
     path = paths_of(address)[0]
-    ours = is_path(address) and path.suffix.lower() == ".mcap" and path.is_file()
+    ours = is_path(address) and path.suffix.lower() == ".mcap" and os.path.isfile(path)  # noqa: PTH113 (it never raises)
     if not ours or (setup := read_setup(path)) is None:
         return config, None
     recorded, count = validate(setup.config, Config, str(path)), len(setup.cameras)

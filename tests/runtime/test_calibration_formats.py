@@ -29,9 +29,9 @@ SPELLINGS = [
     "CM1 D1 CM2 D2 R T",
     "cameraMatrixL distCoeffsL cameraMatrixR distCoeffsR R T",
     "cameraMatrix1 distCoeffs1 cameraMatrix2 distCoeffs2 rotation translation",
-    "Camera_Matrix_1 Distortion_Coefficients_1 Camera_Matrix_2 Distortion_Coefficients_2 Rotation_Matrix Trans",
+    "Camera_Matrix_1 Distortion_Coefficients_1 Camera_Matrix_2 Distortion_Coefs_2 Rotation_Matrix Trans",
     "left_camera_matrix left_dist right_camera_matrix right_dist rot translation_vector",
-    "K_l D_l K_r D_r R T",
+    "K_l D_l K_r D_r R_lr T_lr",
     "mtxL distL mtxR distR Rot Trns",
 ]
 
@@ -219,6 +219,7 @@ def test_half_of_a_calibration_is_refused(data, tmp_path, name):
         ({"T": T[[1, 0, 2]]}, "not side by side"),
         ({"M1": K1.T}, "need transposing"),
         ({"R": 2 * R}, "not a rotation"),
+        ({"imageSize": np.int32([480, 640])}, "width and then its height"),
         ({"K1": K2}, "different values"),
         ({"distortion_model": "omni"}, "lens model"),
     ],

@@ -159,7 +159,7 @@ def test_rtsp_with_a_wrong_password_or_size_says_so(rig):
         assert "nauthorized" in source.status.last_error
         address = f"rtsp://robot:{PASSWORD}@127.0.0.1:{port}/pair?size=640x480"
         with (
-            pytest.raises(InputError, match="gives 128x48.* in place of 640x480") as caught,
+            pytest.raises(InputError, match=r"gives 128x48.* in place of 640x480") as caught,
             opened(address) as source,
         ):
             next_frame(source)

@@ -45,6 +45,7 @@ def smear(image):
         ("covered", lambda left, right: (with_noise(left * 0 + 90, 1, 5), right)),
         ("covered", lambda left, right: (left, smear(right))),
         ("blown_out", lambda left, right: (left * 0 + 255, right * 0 + 255)),
+        ("blown_out", lambda left, right: [cv2.convertScaleAbs(view, alpha=20) for view in (left, right)]),
         ("identical", lambda left, right: (left, left.copy())),
         ("identical", lambda left, right: (with_noise(left, 1), with_noise(left, 2))),
         ("swapped", lambda left, right: (right, left)),

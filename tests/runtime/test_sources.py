@@ -90,6 +90,7 @@ def test_sim_repeats_and_reports_its_motion():
     [
         ("sim?sed=1", "did you mean 'seed'"),
         ("sim?fps=1&fps=2", "given twice"),
+        ("a" * 300, "File name too long"),
         ("what://x", "not a known kind"),
     ],
 )

@@ -17,6 +17,7 @@ from rosbags.typesys import Stores, get_typestore
 import kerbsight as ks
 from doubles import MS, Collector, eventually, textured_pair, write_sequence
 from fake_v4l2 import FakeCamera, plug_in
+from kerbsight_runtime.loop.counters import Tally
 from kerbsight_runtime.recording.file import Spool
 
 RIG = ks.StereoRig(200, 0.1, (256, 96), (127.5, 47.5))
@@ -72,6 +73,7 @@ def test_a_live_run_replays_with_its_model_timing_drift_state_and_faults(tmp_pat
             eventually(lambda: not pipeline.recorder._backlog)
             time.sleep(0.008)
     assert pipeline.report()["cameras"][0]["alignment"]["drift"][0] == pytest.approx(2, abs=0.2)
+    assert pipeline.counters.outputs[pipeline.recorder.name] == Tally(done=24)
     assert "stalled" in live[12]["faults"] and "black" in live[16]["faults"]
     assert any(
         line["objects"]["captured_ns"] < [line["captured_ns"]] for line in live if line["objects"]["xyxy"]
@@ -201,6 +203,12 @@ def test_the_command_line_records_replays_and_never_overwrites(cli, tmp_path):
     done = cli("run", "--source", path, "--output", f"jsonl:{tmp_path}/again")
     assert "0 scenes differ" in done.stdout
     assert (tmp_path / "live").read_text() == (tmp_path / "again").read_text()
+
+
+def test_a_name_with_the_time_in_it_lets_a_service_restart(tmp_path):
+    source = {"source": str(write_sequence(tmp_path / "drive", 1))}
+    lines(ks.Pipeline(ks.Config(cameras=[source], record=tmp_path / "run-{time}.mcap", **DRONE)))
+    assert len(lines(replay(next(tmp_path.glob("run-2*-*.mcap"))))) == 1
 
 
 def test_a_password_reaches_neither_the_terminal_nor_the_recording(cli, program, tmp_path):

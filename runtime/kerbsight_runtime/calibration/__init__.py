@@ -43,7 +43,10 @@ def load_rig(
     size = (size[0], size[1]) if size else None
     if hints.resized_from and not size:
         raise InputError(f"{path}: resized_from needs the size of the frames too")
-    found, *others = _find(Path(path))
+    try:
+        found, *others = _find(Path(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
     text = read_text(found, MAX_CALIBRATION_BYTES)
     reader = _reader_of(text)
     if reader is None:

@@ -81,7 +81,8 @@ class CalibrationFile:
         except (ValueError, TypeError, OverflowError):
             numbers = np.array([np.nan])
         if len(numbers) not in counts or not (np.abs(numbers) < MAX_NUMBER).all():
-            raise self.error(f"{key} needs {' or '.join(map(str, counts))} numbers, not {value!r:.60}")
+            wanted = "one number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers"
+            raise self.error(f"{key} needs {wanted}, not {value!r:.60}")
         return numbers
 
     def parts(self) -> list[CalibrationFile]:

@@ -16,13 +16,14 @@ _MATRIX = "(matrix|mat|mtx|vector|vec|params?|parameters)?"
 ROLES = {
     "camera matrix": f"k|m|cm|(cam|camera)?(intrinsics?)?{_MATRIX}",
     "distortion": f"d|dc|kc|(cam|camera)?dist(ortion|ort)?s?(coeff?s?|coeffici?ents?|coe)?{_MATRIX}",
-    "rotation": f"(stereo)?(r|om|rot|rotation){_MATRIX}|rotationofcamera|rect(ification|ify)?{_MATRIX}",
-    "translation": f"(stereo)?(t|tra?ns|translation){_MATRIX}|translationofcamera",
+    "rotation": f"(s|stereo)?(r|om|rot|rotation){_MATRIX}(01|12|lr)?|rotationofcamera"
+    f"|rect(ification|ify)?{_MATRIX}",
+    "translation": f"(s|stereo)?(t|tra?ns|translation){_MATRIX}(01|12|lr)?|translationofcamera",
     "projection": f"(p|proj|projection){_MATRIX}",
     "size": "(image|img|frame)?(size|resolution)",
     "width": "(image|img|frame|cam|camera)?(size)?(width|cols)",
     "height": "(image|img|frame|cam|camera)?(size)?(height|rows)",
-    "model": "(distortion|camera|lens)?(model|type)",
+    "model": "(distortion|camera|lens)(model|type)|model",
     "fisheye": "(is|use)?fisheye(model)?",
 }
 # How a key or a file names its camera. What is left of the name is the groups `a` and `b`.

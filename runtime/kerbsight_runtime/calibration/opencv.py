@@ -10,10 +10,11 @@ from kerbsight_runtime.calibration.document import read_document
 from kerbsight_runtime.calibration.file import ASK_FOR_BASELINE, CalibrationFile
 from kerbsight_runtime.calibration.geometry import common_size, from_pose, from_projections, make_lens
 from kerbsight_runtime.calibration.keys import Keys, camera_of
-from kerbsight_runtime.optics import Lens, Optics, Size
+from kerbsight_runtime.optics import Lens, Optics, Size, size_text
 from kerbsight_runtime.rig import StereoRig
 
 UNITS = {"metres": (0.02, 1.0, 1.0), "millimetres": (20.0, 1000.0, 0.001)}  # least, most, in metres
+MAX_OFF_STATED = 0.15  # of a side: the size is often stored as height and width, or for both views
 MAX_TANGENTIAL = 0.02  # real lenses stay far below it
 
 
@@ -71,8 +72,15 @@ def _distortion(keys: Keys, camera: str) -> np.ndarray:
 
 
 def _size(keys: Keys, centre_px: np.ndarray) -> Size:
-    sizes = keys.sizes()
-    return common_size(keys.file, sizes) if sizes else keys.file.size_for(centre_px.tolist())
+    if not (sizes := keys.sizes()):
+        return keys.file.size_for(centre_px.tolist())
+    size = common_size(keys.file, sizes)
+    if (np.abs(centre_px - np.divide(size, 2)) > MAX_OFF_STATED * np.array(size)).any():
+        raise keys.file.error(
+            f"its principal point is far from the middle of its size, {size_text(size)}, "
+            "which must be one view's width and then its height"
+        )
+    return size
 
 
 def _model(keys: Keys, cameras: list[str]) -> str:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import select
+import socket
 import threading
+import time
 from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from kerbsight_runtime.clock import NS_PER_S, Clock
+from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.loop.counters import Counters, Tally
 from kerbsight_runtime.protocols import Output, Paced, Viewer
 from kerbsight_runtime.scene.types import Scene, Sectors
@@ -16,44 +21,86 @@ MAX_SILENCE_NS = 400_000_000  # autopilots give up on a sensor after 0.5 s, and 
 LAST_STOPS = 3  # a datagram can be lost
 LOG_BACKLOG = 1024
 CLOSE_TIMEOUT_S = 2.0
+HEAD_START_NS = 2_000_000
+SLOW_SENDS, RETRY_EVERY = 3, 30  # after so many in a row, an output gets its head start only now and then
+
+
+class Bell:
+    """Wakes one thread. On Python 3.10 a lock's timeout runs on the wall clock, which can be set back."""
+
+    def __init__(self) -> None:
+        self._in, self._out = socket.socketpair()
+        self._out.setblocking(False)
+        self._poll = select.poll()
+        self._poll.register(self._in, select.POLLIN)
+
+    def ring(self) -> None:
+        with suppress(OSError):  # rung often enough already, or closed
+            self._out.send(b"!")
+
+    def wait(self, timeout_ns: int | None) -> None:
+        if self._poll.poll(None if timeout_ns is None else max(timeout_ns, 0) / 1e6):
+            self._in.recv(4096)
+
+    def close(self) -> None:
+        self._out.close()
+        self._in.close()
+
+
+def offer_to_all(outlets: Sequence[Outlet], scene: Scene) -> None:
+    """The controllers' threads get a head start, or the caller's own Python would hold them up for 5 ms."""
+    deadline_ns = time.monotonic_ns() + HEAD_START_NS
+    awaited = [outlet for outlet in outlets if outlet.offer(scene)]
+    for outlet in awaited:
+        outlet.await_send(deadline_ns)
+    for outlet in outlets:
+        if outlet.viewer:
+            outlet.viewer.show(scene)
 
 
 class Outlet:
     """With `wait`, the output runs in the caller's thread and loses nothing, as a simulated clock needs."""
 
     def __init__(self, output: Output, blind: Sectors, clock: Clock, wait: bool, counters: Counters) -> None:
-        self.output = output
+        self.output, self.viewer = output, output if isinstance(output, Viewer) else None
+        self._paced = output if isinstance(output, Paced) else None
         self._blind, self._clock = blind, clock
         self._tally = counters.outputs.setdefault(output.name, Tally())
         self._pending: deque[Scene] = deque(maxlen=1 if output.controller else LOG_BACKLOG)
-        self._changed = threading.Condition()
-        self._closing = False
+        self._lock = threading.RLock()
+        self._closing = self._sending = self._stopped = False  # the last is whether its last word was a stop
+        self._slow_sends = 0
         self._stop_due_ns, self._stop_cause = clock.now_ns(), "starting"
-        self._thread = None if wait else threading.Thread(target=self._work, name=output.name, daemon=True)
-        self._paced = output if isinstance(output, Paced) else None
-        self._viewer = output if isinstance(output, Viewer) else None
-        self._stopped = False  # the controller's last word was a stop
         output.open(clock)
+        self._called, self._done = Bell(), Bell()
+        self._thread = None if wait else threading.Thread(target=self._work, name=output.name, daemon=True)
         if self._thread:
             self._thread.start()
         else:
             self._deliver()
 
-    def offer(self, scene: Scene) -> None:
-        with self._changed:
+    def offer(self, scene: Scene) -> bool:
+        """True if a controller's thread can send it at once."""
+        ready = self.output.controller and not self._sending and self._clock.now_ns() >= self._due_ns()
+        with self._lock:
             self._tally.dropped += len(self._pending) == self._pending.maxlen
             self._pending.append(replace(scene, views=()))  # a backlog must not pin images
-            self._changed.notify()
         if not self._thread:
             self._deliver()
-        if self._viewer:
-            self._viewer.show(scene)
+            return False
+        self._called.ring()
+        return ready
+
+    def await_send(self, deadline_ns: int) -> None:
+        if self._slow_sends < SLOW_SENDS or self._slow_sends % RETRY_EVERY == 0:
+            while (self._pending or self._sending) and (left_ns := deadline_ns - time.monotonic_ns()) > 0:
+                self._done.wait(left_ns)
+        self._slow_sends = self._slow_sends + 1 if self._pending or self._sending else 0
 
     def begin_close(self) -> None:
         """Returns at once, so that no output's last word waits for another output."""
-        with self._changed:
-            self._closing = True
-            self._changed.notify()
+        self._closing = True
+        self._called.ring()
 
     def close(self) -> None:
         self.begin_close()
@@ -62,48 +109,42 @@ class Outlet:
             return
         self._thread.join(CLOSE_TIMEOUT_S)
         if self._thread.is_alive():
-            with self._changed:
-                self._tally.dropped += len(self._pending)
-                self._pending.clear()
+            self._drop_pending()
             self._tally.note_error(self.output.name, TimeoutError("still blocked at exit"))
 
     def _work(self) -> None:
-        while self._await_work():
-            self._deliver()
+        """What is pending at the close still goes, unless the wire is busy."""
+        while True:
+            closing, now_ns = self._closing, self._clock.now_ns()
+            times_ns = [self._due_ns()] if self._pending else []
+            if closing and not (times_ns and times_ns[0] <= now_ns):
+                break
+            times_ns += [self._next_stop_ns()] if self.output.controller else []
+            if times_ns and min(times_ns) <= now_ns:
+                self._deliver()
+                self._done.ring()
+            else:
+                self._called.wait(min(times_ns) - now_ns if times_ns else None)
         self._finish()
 
-    def _await_work(self) -> bool:
-        """False when it is time to finish. What is pending by then still goes, unless the wire is busy."""
-        with self._changed:
-            while True:
-                now_ns = self._clock.now_ns()
-                if self._pending and now_ns >= self._scene_due_ns():
-                    return True
-                if self._closing:
-                    self._tally.dropped += len(self._pending)
-                    return False
-                times_ns = [self._scene_due_ns()] if self._pending else []
-                times_ns += [self._next_stop_ns()] if self.output.controller else []
-                if times_ns and min(times_ns) <= now_ns:
-                    return True
-                self._changed.wait((min(times_ns) - now_ns) / NS_PER_S if times_ns else None)
-
-    def _scene_due_ns(self) -> int:
+    def _due_ns(self) -> int:
         return self._paced.due_ns if self._paced else 0
 
     def _next_stop_ns(self) -> int:
         """Only a stop that repeats the last word waits for the wire."""
-        return max(self._stop_due_ns, self._scene_due_ns() if self._stopped else 0)
+        return max(self._stop_due_ns, self._due_ns() if self._stopped else 0)
 
     def _deliver(self) -> None:
-        now_ns = self._clock.now_ns()
+        self._sending, now_ns = True, self._clock.now_ns()
         stop_is_due = self.output.controller and now_ns >= self._next_stop_ns()
-        with self._changed:
-            wanted = self._pending and (stop_is_due or now_ns >= self._scene_due_ns())
-            scene = self._pending.popleft() if wanted else None
+        with self._lock:
+            scene = self._pending.popleft() if self._pending and now_ns >= self._due_ns() else None
             if scene and self.output.controller and scene.expires_ns <= now_ns:
                 self._tally.dropped += 1
                 scene = None
+            # A scene that only waits for the wire is a better word than stop.
+            if stop_is_due and self._pending and self._pending[0].expires_ns > now_ns:
+                scene = self._pending.popleft()
         if scene:
             self._stop_due_ns, self._stop_cause = min(scene.expires_ns, now_ns + MAX_SILENCE_NS), "expired"
             self._stopped = False
@@ -111,14 +152,23 @@ class Outlet:
         elif stop_is_due:
             self._stop_due_ns, self._stopped = now_ns + STOP_PERIOD_NS, True
             self._send_stop(self._stop_cause)
+        self._sending = False
+
+    def _drop_pending(self) -> None:
+        with self._lock:
+            self._tally.dropped += len(self._pending)
+            self._pending.clear()
 
     def _finish(self) -> None:
+        self._drop_pending()
         for _ in range(LAST_STOPS if self.output.controller else 0):
             self._send_stop("exiting")
         try:
             self.output.close()
         except Exception as error:
             self._tally.note_error(self.output.name, error)
+        self._called.close()
+        self._done.close()
 
     def _send_stop(self, cause: str) -> None:
         now_ns = self._clock.now_ns()

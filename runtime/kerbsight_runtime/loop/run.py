@@ -11,7 +11,7 @@ from kerbsight_runtime.loop.camera import Camera, Sighting
 from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.loop.model_stage import Finding, ModelStage
 from kerbsight_runtime.loop.objects import join_objects
-from kerbsight_runtime.loop.outlet import Outlet
+from kerbsight_runtime.loop.outlet import Outlet, offer_to_all
 from kerbsight_runtime.loop.turn import Cue, Shot, Turn
 from kerbsight_runtime.protocols import EndOfSource, StateProvider
 from kerbsight_runtime.results import Segmentation
@@ -59,8 +59,7 @@ class Loop:
                 kerbs=kerbs,
                 views=tuple(_views(sightings, masks)),
             )
-            for outlet in self.outlets:
-                outlet.offer(scene)
+            offer_to_all(self.outlets, scene)
             self._count(scene)
             for witness in self.witnesses:
                 witness(self._as_played(turn, cues), scene)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import deque
@@ -25,12 +26,14 @@ CLOSE_TIMEOUT_S = 10.0
 
 class Recorder:
     def __init__(self, path: Path, counters: Counters) -> None:
-        self._path = path.expanduser()
+        self._path = Path(str(path).replace("{time}", time.strftime("%Y%m%d-%H%M%S"))).expanduser()
         self.name = f"record:{self._path.absolute()}"
         if self._path.suffix.lower() != ".mcap":
             raise InputError(f"{path}: a recording's name must end in .mcap")
-        if self._path.exists():
-            raise InputError(f"{path}: exists, and a recording is never overwritten; choose another name")
+        if os.path.lexists(self._path):
+            raise InputError(
+                f"{path}: exists, and is never overwritten; choose another name, or put {{time}} in it"
+            )
         self._tally = counters.outputs.setdefault(self.name, Tally())
         self._backlog: deque[tuple[float, Turn, Scene]] = deque()  # its first entry is being written
         self._changed = threading.Condition()
@@ -55,7 +58,8 @@ class Recorder:
         now = time.monotonic()
         with self._changed:
             waiting = self._backlog
-            behind = len(waiting) >= MAX_BACKLOG_TURNS or (waiting and now - waiting[0][0] > MAX_BACKLOG_S)
+            late_s = now - waiting[0][0] if waiting else 0.0
+            behind = late_s > MAX_BACKLOG_S or len(waiting) >= MAX_BACKLOG_TURNS
             if behind:
                 self._tally.dropped += 1
             else:

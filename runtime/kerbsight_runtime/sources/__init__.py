@@ -35,10 +35,13 @@ def make_source(request: SourceRequest) -> Source:
     scheme = scheme_of(request.address)
     if scheme == PUSHED:
         raise InputError(f"{request.address}: only Python can push frames; give Pipeline a ks.PushedCamera")
-    kind = _kind_of_path(request.address) if is_path(request.address) else SOURCES.get(scheme)
-    if kind is None:
-        raise InputError(f"{scheme}://: not a known kind of source (a path, {', '.join(SOURCES)})")
-    source: Source = resolve_name(kind)(request)
+    try:
+        kind = _kind_of_path(request.address) if is_path(request.address) else SOURCES.get(scheme)
+        if kind is None:
+            raise InputError(f"{scheme}://: not a known kind of source (a path, {', '.join(SOURCES)})")
+        source: Source = resolve_name(kind)(request)
+    except OSError as error:
+        raise InputError(f"{error.filename or request.name}: {error.strerror}") from error
     return source
 
 

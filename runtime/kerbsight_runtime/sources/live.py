@@ -71,6 +71,7 @@ class Mailbox:
         self._newest: tuple[Sequence[Capture], int, int] | None = None  # with its index and arrival
         self._refusal: InputError | None = None
         self._delivered = False
+        self._said: set[str] = set()  # since the last good frame
         self._start_deadline_ns = 0
 
     def open(self, clock: Clock) -> None:
@@ -96,6 +97,7 @@ class Mailbox:
                 self.fail(error)
                 continue
             self._delivered = True
+            self._said.clear()
             captured_ns = min(each.captured_ns for each in captures) + self._shift_ns
             jpegs = tuple(each.jpeg for each in captures if each.jpeg)
             return Frame(
@@ -108,13 +110,14 @@ class Mailbox:
         cause = without_passwords(getattr(error, "strerror", None) or str(error) or type(error).__name__)
         refused = isinstance(error, InputError)
         with self._changed:
-            before, self.status.fault = self.status.fault, "wrong_mode" if refused else fault
-            news = cause != self.status.last_error or before != self.status.fault
-            self.status.last_error = cause
+            self.status.fault, self.status.last_error = "wrong_mode" if refused else fault, cause
+            matter = fault if fault == "skew" else cause  # a skew's size changes all the time
+            news = matter not in self._said
+            self._said.add(matter)
             if refused and not self._delivered:
                 self._refusal, news = InputError(cause), False
             self._changed.notify_all()
-        if news and not (before == fault == "skew"):
+        if news:
             logging.getLogger("kerbsight").warning("%s", cause if refused else f"{self.name}: {cause}")
 
     def _take(self, deadline_ns: int) -> tuple[Sequence[Capture], int] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -60,7 +61,15 @@ class VideoSource(Stream):
 def _open(path: Path, held: ExitStack) -> cv2.VideoCapture:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet: the error below is the one line
+    level = (
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        if hasattr(cv2.utils, "logging")
+        else None
+    )
     video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    if level is not None:
+        cv2.utils.logging.setLogLevel(level)
     held.callback(video.release)
     if not video.isOpened():
         raise InputError(f"{path}: not a video that can be read, nor a folder of frames or an .mcap file")

@@ -9,19 +9,27 @@ namespace kerbsight::views {
 void band(const View& view, int upper, int lower, int width, float* out) {
   constexpr int kReach = 3;
   constexpr float kClip = 4;
-  std::vector<int16_t> one(view.width + 1), other(view.width);
-  view.grey(0, upper, view.width, one.data());
-  view.grey(0, lower, view.width, other.data());
-  for (int x = 0; x < view.width; ++x) one[x] += other[x];
-  one[view.width] = one[view.width - 1];
+  const int channels = view.channels, bytes = view.width * channels;
+  const uint8_t *a = view.row(upper), *b = view.row(lower);
+  std::vector<uint16_t> sums(bytes + channels);
+  for (int i = 0; i < bytes; ++i) sums[i] = a[i] + b[i];
+  std::copy_n(&sums[bytes - channels], channels, &sums[bytes]);
 
   std::vector<float> padded(width + 2 * kReach);
   float* samples = padded.data() + kReach;
   const int64_t step = (int64_t(view.width) << 16) / width;
-  for (int i = 0; i < width; ++i) {
-    const int64_t at = std::max<int64_t>(0, i * step + step / 2 - 0x8000);
-    const int x = at >> 16, share = at & 0xFFFF;
-    samples[i] = (one[x] * (0x10000 - share) + one[x + 1] * share) * (0.5f / 0x10000);
+  const auto sample = [&](auto grey) {
+    for (int i = 0; i < width; ++i) {
+      const int64_t at = std::max<int64_t>(0, i * step + step / 2 - 0x8000);
+      const int x = at >> 16, share = at & 0xFFFF, here = grey(x);
+      samples[i] = ((here << 16) + (grey(x + 1) - here) * share) * (0.125f / 0x10000);
+    }
+  };
+  const uint16_t* s = sums.data();
+  if (channels == 1) {
+    sample([s](int x) { return 4 * s[x]; });
+  } else {
+    sample([s](int x) { return s[3 * x] + 2 * s[3 * x + 1] + s[3 * x + 2]; });
   }
   std::fill_n(padded.data(), kReach, samples[0]);
   std::fill_n(samples + width, kReach, samples[width - 1]);
