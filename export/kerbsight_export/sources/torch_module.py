@@ -96,9 +96,9 @@ class TorchModule:
                 program = torch.export.export(_Flat(self._module), self._arguments(example), strict=False)
             except Exception as error:
                 raise InputError(f"{self.name}: torch.export cannot trace it: {first_line(error)}") from error
-            try:
+            try:  # unoptimised, split gives a sequence and a 3D convolution a malformed bias
                 converted = torch.onnx.export(
-                    program, dynamo=True, opset_version=18, optimize=False, verbose=False, **names
+                    program, dynamo=True, opset_version=18, optimize=True, verbose=False, **names
                 )
             except Exception as error:
                 raise InputError(f"{self.name}: {_conversion_failure(error, program)}") from error
