@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnxruntime import quantization
 
 from kerbsight_export import gate
@@ -176,6 +177,12 @@ def speed(case: Case, folder: Path, threads: int, rounds: int) -> None:
         "INT8 network, Q/DQ in float": lambda i: in_float.run(feeds[i]),
     }
     times = medians_ms(calls, len(images))
+    # On its own, because its threads go on spinning after a run.
+    (options := onnxruntime.SessionOptions()).intra_op_num_threads = threads
+    spinning = onnxruntime.InferenceSession(folder / "fp32.onnx", options)
+    times |= medians_ms(
+        {"FP32 session.run, spinning threads": lambda i: spinning.run(None, feeds[i])}, len(images)
+    )
     for label, ms in times.items():
         print(f"  {label:<38}{ms:7.1f} ms {ms / times['FP32 session.run']:5.2f}x")
 

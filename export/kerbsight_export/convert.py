@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -18,14 +19,15 @@ from kerbsight_export.precision.fp16 import has_half, widen
 from kerbsight_export.sources.source import Source
 from kerbsight_runtime.errors import GateError, InputError
 from kerbsight_runtime.models.agreement import feeds_for, relative_error
-from kerbsight_runtime.models.graphs import GraphView, GraphWriter
+from kerbsight_runtime.models.graphs import GraphView, GraphWriter, with_branches
 from kerbsight_runtime.models.metadata import KEY, Precision
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.runners import Tensors
 
 MAX_ERROR = 1e-3  # relative, between the source's outputs and the graph's
 MAX_ROUNDED_ERROR = 2e-2  # for a source in FP16 or INT8, where the order of sums changes the rounding
-MAX_LOSS = 0.05  # points, where outputs hold a sort or an argmax that a last bit can turn
+MAX_LOSS = 0.05  # points, for a graph that makes choices, which a last bit can turn
+CHOICES = {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "QuantizeLinear"}
 
 
 def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precision]:
@@ -35,6 +37,7 @@ def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precisio
         graph = onnx.inliner.inline_local_functions(graph) if graph.functions else graph
         graph = _tidy(graph)
         check_standard(graph)
+        source.run(example)  # a malformed graph is refused here; onnx's converter may crash on one
         widened = has_half(graph)
         graph = widen(graph) if widened else graph
         fix_inputs(graph, {name: feed.shape for name, feed in example.items()})
@@ -42,7 +45,12 @@ def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precisio
         check_tensorrt(GraphView(graph))
     except UnsupportedOperator as error:
         raise InputError(f"{source.name}: {error}") from error
-    except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (
+        RuntimeError,
+        graphlib.CycleError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
         raise InputError(f"{source.name}: not a valid ONNX model: {error}") from error
     quantised = any(node.op_type == "DequantizeLinear" for node in graph.graph.node)
     return graph, "int8" if quantised else "fp16" if widened else "fp32"
@@ -54,7 +62,7 @@ def _tidy(graph: onnx.ModelProto, keep_shapes: bool = False) -> onnx.ModelProto:
     Those notes hold tracebacks, with the paths of the machine that made the model.
     """
     writer, seen = GraphWriter(GraphView(graph)), Counter[str]()
-    for node in graph.graph.node:
+    for node in _in_order(writer.view.nodes):
         copy = writer.copy(node)
         copy.ClearField("doc_string")
         del copy.metadata_props[:]
@@ -71,12 +79,29 @@ def _tidy(graph: onnx.ModelProto, keep_shapes: bool = False) -> onnx.ModelProto:
     return tidy
 
 
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
+    """Each node after those that it reads. Some FP16 converters put their casts last."""
+    maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = {
+        index: [maker[name] for inner in with_branches([node]) for name in inner.input if name in maker]
+        for index, node in enumerate(nodes)
+    }
+    if all(other < index for index, others in needs.items() for other in others):
+        return nodes
+    return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+
+
 def compare_with_source(
-    source: Source, model: Model, inputs: Sequence[Sequence[np.ndarray]], rounded: bool
+    source: Source,
+    graph: onnx.ModelProto,
+    model: Model,
+    inputs: Sequence[Sequence[np.ndarray]],
+    rounded: bool,
 ) -> float:
     """The largest relative error of any output. Raises GateError if the conversion changed the answers."""
     largest, agreement = 0.0, AGREEMENTS_ON_ANYTHING[model.task]
     model = for_comparison(model, agreement)
+    chooses = model.task != "raw" and any(node.op_type in CHOICES for node in graph.graph.node)
     for images in inputs:
         feeds = feeds_for(model, images)
         ours = model.run(feeds)
@@ -89,7 +114,7 @@ def compare_with_source(
             placement = model.prepare(*images)[1]
             results = [model.decode(outputs, placement, images) for outputs in (theirs, ours)]
             loss = agreement.loss([agreement.measure(*results)], np.ones((1, 1)))[0]
-            close = close or (model.task != "raw" and loss <= MAX_LOSS)
+            close = close or (chooses and loss <= MAX_LOSS)
         if not close:
             raise GateError(
                 f"{source.name}: after conversion, output {name!r} differs from the source's by {error:.2%}"

@@ -86,6 +86,9 @@ def _check_request(out: PathLike, read: Sequence[Any], precision: str | None, da
         )
     if Path(out).is_dir():
         raise InputError(f"{out}: is a folder; name the file to write")
+    folder = next(parent for parent in Path(out).absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{out}: cannot write into {folder}")
     paths = [Path(each) for each in read if isinstance(each, str | os.PathLike)]
     if Path(out).exists() and any(os.path.exists(path) and path.samefile(out) for path in paths):  # noqa: PTH110
         raise InputError(f"{out}: is also an input, and would be lost; write to another file")
@@ -121,7 +124,7 @@ def _converted(
         "preset": preset.name,
         "precision": "int8" if kind == "int8" else job.precision or "fp32",
         "source_precision": kind,
-        "source_error": compare_with_source(source, reference, compared, rounded=kind != "fp32"),
+        "source_error": compare_with_source(source, graph, reference, compared, rounded=kind != "fp32"),
         "images": dataset.layout,
         "task_gate": False,
         "gate": None,

@@ -4,8 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from onnx import helper
 from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import kerbsight as ks
 from kerbsight_export import convert
@@ -124,6 +127,28 @@ def test_a_source_in_fp16(export):
     model = export(segmenter(kind=onnx.TensorProto.FLOAT16))
     assert (model.metadata.report["source_precision"], model.runner.inputs[0].dtype) == ("fp16", np.float32)
     assert_is_the_segmenter(model, tolerance=0.02)
+
+
+def test_fp16_from_onnx_runtimes_converter_whose_nodes_are_out_of_order(export):
+    assert_is_the_segmenter(export(convert_float_to_float16(segmenter(), keep_io_types=True)), tolerance=0.02)
+
+
+@given(st.integers(0, 10**6))
+@settings(max_examples=40)
+def test_a_damaged_file_is_exported_or_refused(tmp_path_factory, seed):
+    nodes = [node("Conv", "x w", "features", pads=[1] * 4), node("Softmax", "features", "y", axis=1)]
+    content = bytearray(
+        graph(nodes, {"x": (1, 3, 8, 8)}, "y", {"w": np.ones((2, 3, 1, 1))}, opset=11).SerializeToString()
+    )
+    rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("damaged")
+    content[rng.integers(len(content))] = rng.integers(256)
+    (folder / "in.onnx").write_bytes(content)
+    try:
+        ks.export(folder / "in.onnx", folder / "out.onnx", preset="raw", threads=1)
+    except ks.KerbsightError as error:
+        assert "in.onnx" in str(error) and not (folder / "out.onnx").exists()
+    else:
+        assert ks.Model.load(folder / "out.onnx").task == "raw"
 
 
 def test_a_quantised_source_is_kept_as_it_is(export, tmp_path):

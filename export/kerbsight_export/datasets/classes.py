@@ -83,7 +83,8 @@ class ClassMatch:
 
 def match_classes(model: Sequence[str], data: Sequence[str], renames: Mapping[str, str]) -> ClassMatch:
     """By name where both have names, and otherwise by id. `renames` maps the model's names to the data's."""
-    if not data or (not model and not renames):
+    numbered = list(model) == [str(index) for index in range(len(model))]
+    if not data or (numbered and not renames):
         if renames:
             raise InputError("the labels have no class names to map to; add a classes.txt beside them")
         return ClassMatch(tuple(data or model), None)

@@ -75,6 +75,7 @@ def _rewrite(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
                 options,
                 ["CPUExecutionProvider"],
                 disabled_optimizers=UNWANTED_REWRITES,
+                enable_fallback=False,
             )
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"{name}: not a valid model at these input shapes: {error}") from error

@@ -16,7 +16,7 @@ from kerbsight_runtime.models.metadata import tensors_in
 from kerbsight_runtime.models.runners import Tensors
 
 LARGEST = float(np.finfo(np.float16).max)
-SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
+SMALLEST = 2.0**-24
 HEADROOM = 4  # other images reach further than those that were measured
 # These sum or square inside, out of sight of any tensor, or count or index with floats.
 _ALWAYS_FLOAT = re.compile(

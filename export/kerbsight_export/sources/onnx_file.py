@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.errors import InputError, KerbsightError
 from kerbsight_runtime.models.metadata import KEY, MAX_MODEL_BYTES, metadata_of, read_graph, tensors_in
 from kerbsight_runtime.models.preset import class_names
 from kerbsight_runtime.models.runners import Tensors, tensor_spec
@@ -40,7 +40,10 @@ class OnnxFile:
 
     def run(self, feeds: Tensors) -> list[np.ndarray]:
         typed = {spec.name: feeds[spec.name].astype(spec.dtype, copy=False) for spec in self.inputs}
-        return list(self._runner.run(typed).values())
+        try:
+            return list(self._runner.run(typed).values())
+        except KerbsightError as error:
+            raise InputError(str(error)) from error
 
 
 def _load_external_weights(graph: onnx.ModelProto, path: Path) -> None:

@@ -17,6 +17,7 @@ from kerbsight_runtime.models.preset import Preset, Record, first_problem
 KEY = "kerbsight"
 VERSION = 1
 MAX_MODEL_BYTES = 2**31 - 1  # protobuf's own limit
+_TYPES = frozenset(onnx.helper.get_all_tensor_dtypes())
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -43,8 +44,8 @@ def read_graph(path: PathLike) -> onnx.ModelProto:
         graph = onnx.load_model_from_string(read_bytes(path, MAX_MODEL_BYTES))
     except DecodeError as error:
         raise InputError(f"{path}: not an ONNX model, or a damaged one") from error
-    if not graph.graph.output:
-        raise InputError(f"{path}: not an ONNX model, or an empty one")
+    if not graph.graph.output or any(map(_is_damaged, _parts(graph))):
+        raise InputError(f"{path}: not an ONNX model, or an empty or damaged one")
     return graph
 
 
@@ -79,12 +80,25 @@ def store_metadata(graph: onnx.ModelProto, metadata: Metadata) -> None:
     onnx.helper.set_model_props(graph, {**kept, KEY: metadata.model_dump_json()})
 
 
-def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+def tensors_in(graph: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every stored tensor, however deep in attributes, branches and functions."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-    elif not isinstance(message, onnx.ValueInfoProto):
-        for field, value in message.ListFields():
-            if field.message_type is not None:
-                for child in [value] if isinstance(value, Message) else value:
-                    yield from tensors_in(child)
+    return (part for part in _parts(graph) if isinstance(part, onnx.TensorProto))
+
+
+def _parts(message: Message) -> Iterator[Any]:
+    """Each message and text inside a message. A tensor's own content is not touched."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):
+            for part in [value] if isinstance(value, Message | str | bytes) else value:
+                yield part
+                if isinstance(part, Message) and not isinstance(part, onnx.TensorProto):
+                    yield from _parts(part)
+
+
+def _is_damaged(part: Any) -> bool:
+    """Protobuf gives bytes for a text that is not UTF-8, and takes any number for a type."""
+    if isinstance(part, onnx.TensorProto):
+        return isinstance(part.name, bytes) or part.data_type not in _TYPES
+    if isinstance(part, onnx.TypeProto.Tensor):
+        return part.elem_type != onnx.TensorProto.UNDEFINED and part.elem_type not in _TYPES
+    return isinstance(part, bytes)

@@ -75,7 +75,8 @@ def _suppress(xyxy: np.ndarray, class_ids: np.ndarray, iou: float) -> np.ndarray
     for class_id in set(class_ids.tolist()):
         members = np.flatnonzero(class_ids == class_id)
         if len(members) > 1:
-            members = members[np.ravel(cv2.dnn.NMSBoxes(boxes[members], ranks[members], 0, iou))]  # type: ignore[arg-type]
+            best = cv2.dnn.NMSBoxes(boxes[members].tolist(), ranks[members].tolist(), 0, iou)
+            members = members[np.ravel(best)]
         kept.append(members)
     return np.sort(np.concatenate(kept))
 
