@@ -79,7 +79,7 @@ class Adapter:
     def end_capture(self, stream: int) -> int:
         graph = _call(cu.cuStreamEndCapture, stream)
         try:
-            return int(_call(cu.cuGraphInstantiateWithFlags, graph, 0))
+            return int(_call(cu.cuGraphInstantiate, graph, 0))
         finally:
             _call(cu.cuGraphDestroy, graph)
 

@@ -102,14 +102,15 @@ class Build:
 
     def _keep_precisions(self, graph: onnx.ModelProto, network: Any, config: Any) -> None:
         """TensorRT 8 ignores the graph's types. It would use FP16 where the export found that unsafe."""
-        trt, view = self._trt, GraphView(graph)
+        trt, view = self._trt, GraphView(onnx.shape_inference.infer_shapes(graph))
         if any(node.op_type == "DequantizeLinear" for node in view.nodes):
             config.set_flag(trt.BuilderFlag.INT8)
-        if not any(spec.dtype == np.float16 for spec in view.specs.values()):
+            return
+        halves = {name for name, spec in view.specs.items() if spec.dtype == np.float16}
+        if not halves:
             return
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-        halves = {name for name, spec in view.specs.items() if spec.dtype == np.float16}
         untouched = (trt.LayerType.CONSTANT, trt.LayerType.IDENTITY, trt.LayerType.CAST, trt.LayerType.SHAPE)
         # One node may become several layers, of which only one has its name. The last makes its output.
         free = {node.name for node in view.nodes if halves.intersection((*node.input, *node.output))}
