@@ -20,6 +20,7 @@ GRID = (16, 6)  # cells, each of which gives at most one corner
 CELL_PX = (56, 48)
 NEAR_ROWS = 2  # searched above and below, as a routine
 WIDER_ROWS = (4, 24)  # when the rows seem lost
+WIDEST_ROWS = 100  # in a third of the cells, only to name the fault
 CELLS_A_FRAME = 3
 KEPT = 160  # measurements
 REFIT_FRAMES = 24
@@ -68,6 +69,9 @@ class DriftWatch:
             found = _fit(measured)
             if found and len(measured) >= len(self._cells) / 4:
                 break
+        if found is None:
+            measured, _ = self._measure(left, right, self._cells[: len(self._cells) // 3], WIDEST_ROWS)
+            found = _fit(measured)
         if found:
             self._adopt(found)
             self._kept, self._doubt = measured, 0

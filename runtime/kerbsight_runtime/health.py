@@ -78,7 +78,8 @@ class ViewHealth:
     def _burnt(self, view: np.ndarray) -> bool:
         """A white sky is normal, so it is the ground that counts where there must be some."""
         sample = view[len(view) // 2 :: 32, ::32] if self._sees_ground else view[::48, ::32]
-        return np.count_nonzero(sample >= CLIPPED_LEVEL) > (0.8 if self._sees_ground else 0.95) * sample.size
+        share = np.count_nonzero(sample >= CLIPPED_LEVEL) / sample.size
+        return bool(share > (0.8 if self._sees_ground else 0.95))
 
 
 def forward_evidence(left: np.ndarray, right: np.ndarray) -> float:

@@ -60,7 +60,9 @@ def test_d1_returns_to_within_a_tenth_of_the_unshifted_figure(data, knock):
     assert wrong[1] <= 1.1 * wrong[0]
 
 
-@pytest.mark.parametrize(("down_px", "fault"), [(1, False), (-2.5, False), (5, True), (-15, True)])
+@pytest.mark.parametrize(
+    ("down_px", "fault"), [(1, False), (-2.5, False), (5, True), (-15, True), (60, True)]
+)
 def test_a_knock_while_driving_is_corrected_or_named_and_can_be_undone(drive, down_px, fault):
     rig, pairs = drive
     aligner = Aligner(rig)
@@ -79,6 +81,17 @@ def test_a_knock_while_driving_is_corrected_or_named_and_can_be_undone(drive, do
     assert aligner.alignment.excess_px is None and aligner.alignment.drift[0] == pytest.approx(
         before, abs=0.2
     )
+
+
+def test_a_slip_too_small_to_raise_doubt_is_followed_all_the_same(drive):
+    rig, pairs = drive
+    aligner, moved = Aligner(rig), [(left, knocked(right, 0.35)) for left, right in pairs]
+    for pair in pairs * 2:
+        align(aligner, *pair)
+    before = aligner.alignment.drift[0]
+    for pair in moved * 8:
+        align(aligner, *pair)
+    assert aligner.alignment.drift[0] - before == pytest.approx(0.35, abs=0.15)
 
 
 def test_a_parked_vehicle_and_a_real_raw_sequence_raise_no_alarm(drive, euroc):

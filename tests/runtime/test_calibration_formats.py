@@ -57,10 +57,10 @@ def centre(image):
     return np.array([moments["m10"], moments["m01"]]) / moments["m00"]
 
 
-def check_depth(rig, first, second, rotation, shift, fisheye=False, shrink=1):
+def check_depth(rig, first, second, rotation, shift, fisheye=False, shrink=1, points=POINTS):
     """The cameras are in the file's order, and the first is at the origin."""
     size, rectifier = tuple(side * shrink for side in rig.raw.size), Rectifier(rig)
-    for point in POINTS:
+    for point in points:
         views = [
             spot(size, point, *first, fisheye=fisheye),
             spot(size, point, *second, rotation, shift, fisheye),
@@ -246,3 +246,16 @@ def test_a_damaged_real_file_gives_a_sound_rig_or_an_input_error(
     with contextlib.suppress(InputError):
         rig = StereoRig.load(folder, (1280, 720) if name in ("kalibr-1", "zed-1") else SIZE)
         assert 0 < rig.baseline_m <= 5 and rig.focal_px > 0
+
+
+def test_kittis_unrectified_drives_give_true_depth(data):
+    path = data / "kitti2015/calib_cam_to_cam.txt"
+    lines = (
+        line.split(":", 1) for line in path.read_text().splitlines() if line[:2] in ("K_", "D_", "R_", "T_")
+    )
+    stored = {key: np.array(value.split(), float) for key, value in lines}
+    lenses = [(stored[f"K_0{at}"].reshape(3, 3), stored[f"D_0{at}"]) for at in (2, 3)]
+    rotation = stored["R_03"].reshape(3, 3) @ stored["R_02"].reshape(3, 3).T
+    rig = StereoRig.load(path, (1392, 512))
+    assert (rig.size, rig.raw.size) == ((1242, 375), (1392, 512))
+    check_depth(rig, *lenses, rotation, stored["T_03"] - rotation @ stored["T_02"], points=POINTS * 14)

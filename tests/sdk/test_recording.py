@@ -32,9 +32,9 @@ class Wobble:
 class SlowDetector:
     """Its box tells which frame it saw."""
 
-    def __call__(self, image):
+    def __call__(self, frame):
         time.sleep(0.025)
-        box = np.float32([[image[:8].mean(), 30, 200, 60]])
+        box = np.float32([[frame.left[:8].mean(), 30, 200, 60]])
         return ks.Detections(box, np.float32([0.9]), np.int64([2]), ("car",))
 
 
@@ -71,7 +71,8 @@ def test_a_live_run_replays_with_its_model_timing_drift_state_and_faults(tmp_pat
                 camera.push(left * (index != 16), np.roll(right, 2 * (index > 4), axis=0))
             live.append(ks.scene_to_json(next(scenes)))
             eventually(lambda: not pipeline.recorder._backlog)
-            time.sleep(0.008)
+            if index % 3 == 2:
+                eventually(lambda: not pipeline._loop.detector._busy)
     assert pipeline.report()["cameras"][0]["alignment"]["drift"][0] == pytest.approx(2, abs=0.2)
     assert pipeline.counters.outputs[pipeline.recorder.name] == Tally(done=24)
     assert "stalled" in live[12]["faults"] and "black" in live[16]["faults"]

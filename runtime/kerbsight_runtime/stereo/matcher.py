@@ -13,7 +13,7 @@ from kerbsight_runtime.cuda.choice import stereo_backend
 from kerbsight_runtime.cuda.stereo import CudaMatcher
 from kerbsight_runtime.cuda.transfer import adopted, to_host
 from kerbsight_runtime.errors import GateError, InputError
-from kerbsight_runtime.images import to_grey
+from kerbsight_runtime.images import packed, to_grey
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE, TUNING
 
@@ -77,7 +77,7 @@ class StereoMatcher:
             return self._on_gpu(left, right, None if weights is None else (across, down))
         left, right = to_host(left), to_host(right)
         maps = np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, np.uint8)
-        self._kernel.match(_packed(left), _packed(right), across, down, weights is None, *maps)
+        self._kernel.match(packed(left), packed(right), across, down, weights is None, *maps)
         return Disparity(*maps, self.max_disparity)
 
 
@@ -115,12 +115,6 @@ def _checked(side: str, image: AnyArray) -> AnyArray:
     if isinstance(image, DeviceArray):
         return image.as_uint8()
     return image[..., 0] if image.shape[2:] == (1,) else image
-
-
-def _packed(image: np.ndarray) -> np.ndarray:
-    """HxWxC with each row in one piece. Rows may lie anywhere, so half of a wider frame needs no copy."""
-    image = np.atleast_3d(image)
-    return image if image[0].flags.c_contiguous else np.ascontiguousarray(image)
 
 
 def _q15(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
