@@ -1,10 +1,14 @@
 """Small ONNX models and images for the tests of export and of the runners."""
 
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from conftest import unavailable
 from kerbsight_runtime.models.metadata import Metadata
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.preset import load_preset
@@ -139,3 +143,18 @@ class FixedRunner:
 
 def fixed_model(preset, inputs, outputs, **changes):
     return Model(FixedRunner(inputs, outputs), Metadata(preset=load_preset(preset).but(**changes)))
+
+
+def assert_tensorrt_builds(path):
+    """In a process of its own, since the library is large and ends badly without a GPU."""
+    program = """
+import sys, tensorrt_rtx as trt
+builder = trt.Builder(logger := trt.Logger(trt.Logger.ERROR))
+parser = trt.OnnxParser(network := builder.create_network(0), logger)
+assert parser.parse(open(sys.argv[1], "rb").read()), parser.get_error(0).desc()
+assert builder.build_serialized_network(network, builder.create_builder_config()) is not None
+"""
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=300)
+    if "No module named 'tensorrt_rtx'" in done.stderr:
+        unavailable("tensorrt-rtx is not installed")
+    assert done.returncode == 0, done.stderr

@@ -1,8 +1,6 @@
 """INT8, FP16 and the gate."""
 
 import shutil
-import subprocess
-import sys
 import tracemalloc
 
 import cv2
@@ -12,7 +10,6 @@ import pytest
 from PIL import Image
 
 import kerbsight as ks
-from conftest import unavailable
 from kerbsight_export import calibration_data, gate
 from kerbsight_export.gate import Estimate, decide
 from kerbsight_export.graph.simplify import with_shapes
@@ -22,6 +19,7 @@ from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.probes import check_probes
 from kerbsight_runtime.models.runners.cpu import CpuRunner
 from onnx_models import (
+    assert_tensorrt_builds,
     embedder,
     graph,
     node,
@@ -62,21 +60,6 @@ def export(tmp_path, images):
         )
 
     return run
-
-
-def assert_tensorrt_builds(path):
-    """In a process of its own, since the library is large and ends badly without a GPU."""
-    program = """
-import sys, tensorrt_rtx as trt
-builder = trt.Builder(logger := trt.Logger(trt.Logger.ERROR))
-parser = trt.OnnxParser(network := builder.create_network(0), logger)
-assert parser.parse(open(sys.argv[1], "rb").read()), parser.get_error(0).desc()
-assert builder.build_serialized_network(network, builder.create_builder_config()) is not None
-"""
-    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=300)
-    if "No module named 'tensorrt_rtx'" in done.stderr:
-        unavailable("tensorrt-rtx is not installed")
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
