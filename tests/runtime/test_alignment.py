@@ -11,6 +11,7 @@ from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.images import list_images, read_pair
 from kerbsight_runtime.rectify import NO_DRIFT, Rectifier
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.sim import trials
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 
 
@@ -155,3 +156,11 @@ def test_views_of_any_size_can_be_watched(width, height, channels):
     view = np.random.default_rng(0).integers(0, 256, (height, width, *channels), np.uint8)
     aligner = Aligner(StereoRig.ideal((width, height), 1.2, 0.1))
     assert align(aligner, view, view)[1] is view and aligner.alignment.excess_px is None
+
+
+@pytest.mark.parametrize("seed", [1001, 1017, 1018, 1073, 1155])
+def test_repeating_paving_does_not_mislead_it(seed):
+    trial, aligner = trials.free(seed), Aligner(trials.RIG)
+    shot = trial.render()
+    align(aligner, shot.left, shot.right)
+    assert aligner.alignment.drift == pytest.approx((trial.sensor.vertical_error_px, 0, 0), abs=0.31)

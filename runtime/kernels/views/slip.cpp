@@ -13,7 +13,8 @@ namespace {
 constexpr int kSide = 16, kArea = kSide * kSide;  // of a patch
 constexpr int kBlock = 4, kCellColumns = 12, kCellRows = 10;  // a cell is 12×10 blocks of 4×4 pixels
 constexpr float kMinCorner = 6.5f;  // mean squared gradient, in the direction where it is weakest
-constexpr float kMinScore = 0.85f, kMinLead = 0.03f;
+constexpr float kMinScore = 0.85f, kMinLead = 0.08f, kMinPeak = 0.4f;
+constexpr size_t kPeaks = 5;
 
 struct Point {
   int x, y;
@@ -108,6 +109,48 @@ std::vector<float> correlate(const Window& patch, const Window& strip) {
   return scores;
 }
 
+// The correlation at one place, with each row of the strip moved sideways by `slant` more than the one above.
+float slanted_score(const Window& patch, const Window& strip, Point at, float slant) {
+  int64_t own = 0, own_squares = 0, other = 0, other_squares = 0, dot = 0;
+  for (int row = 0; row < kSide; ++row) {
+    const int x = at.x - int(std::lround(slant * (row - kSide / 2 + 0.5f)));
+    const int16_t *a = patch.at(0, row), *b = strip.at(std::clamp(x, 0, strip.width - kSide), at.y + row);
+    int sums[5] = {};
+    for (int i = 0; i < kSide; ++i) {
+      sums[0] += a[i], sums[1] += a[i] * a[i], sums[2] += b[i], sums[3] += b[i] * b[i], sums[4] += a[i] * b[i];
+    }
+    own += sums[0], own_squares += sums[1], other += sums[2], other_squares += sums[3], dot += sums[4];
+  }
+  const float spreads = float(kArea * own_squares - own * own) * float(kArea * other_squares - other * other);
+  return (kArea * dot - own * other) / std::sqrt(spreads + 1);
+}
+
+struct Peak {
+  Point at;
+  float score;
+};
+
+// The best few separate places, best first. The ground is slanted between the views, so each is also tried
+// that way: otherwise the next slab of a paving, which is slanted less, beats the true match.
+std::vector<Peak> peaks(const Window& patch, const Window& strip) {
+  const std::vector<float> scores = correlate(patch, strip);
+  const int columns = strip.width - kSide + 1;
+  const auto better = [](const Peak& a, const Peak& b) { return a.score > b.score; };
+  std::vector<Peak> places, found;
+  for (int at = 0; at < int(scores.size()); ++at) {
+    if (scores[at] > kMinPeak) places.push_back({{at % columns, at / columns}, scores[at]});
+  }
+  while (!places.empty() && found.size() < kPeaks) {
+    Peak peak = *std::min_element(places.begin(), places.end(), better);
+    const auto beside = [&](const Peak& p) { return std::max(std::abs(p.at.x - peak.at.x), std::abs(p.at.y - peak.at.y)) <= 2; };
+    places.erase(std::remove_if(places.begin(), places.end(), beside), places.end());
+    for (float slant : {0.2f, 0.35f}) peak.score = std::max(peak.score, slanted_score(patch, strip, peak.at, slant));
+    found.push_back(peak);
+  }
+  std::sort(found.begin(), found.end(), better);
+  return found;
+}
+
 constexpr int kTerms = 5;
 using Terms = std::array<double, kTerms>;
 
@@ -162,16 +205,10 @@ Slip slip(const View& left, const View& right, int x, int y, int rows, int reach
   const Window patch(left, corner->x, corner->y, kSide, kSide);
   const Window strip(right, start, top, std::min(right.width, corner->x + kSide + 3) - start,
                      std::min(right.height, corner->y + kSide + rows) - top);
-  const std::vector<float> scores = correlate(patch, strip);
-  const int columns = strip.width - kSide + 1, best = std::max_element(scores.begin(), scores.end()) - scores.begin();
-  const Point match{best % columns, best / columns};
-  if (scores[best] < kMinScore) return {found.x, found.y, INFINITY};
-  for (int at = 0; at < int(scores.size()); ++at) {
-    if (scores[at] > scores[best] - kMinLead &&
-        (std::abs(at % columns - match.x) > 2 || std::abs(at / columns - match.y) > 2)) {
-      return found;
-    }
-  }
+  const std::vector<Peak> ranked = peaks(patch, strip);
+  if (ranked.empty() || ranked[0].score < kMinScore) return {found.x, found.y, INFINITY};
+  if (ranked.size() > 1 && ranked[1].score > ranked[0].score - kMinLead) return found;
+  const Point match = ranked[0].at;
   found.rows = top + refine(patch, strip, match) - corner->y;
   return found;
 }
