@@ -70,6 +70,7 @@ def replay_of(config: Config) -> tuple[Config, Replay | None]:
         raise InputError(f"{path}: has {count} cameras, so the settings of one do not say which is meant")
     if len(recorded.cameras) != count:
         raise InputError(f"{path}: its config and its calibrations are not for the same cameras")
+    recorded.stereo.backend = "auto"  # each gives the same bits, and this machine may have no GPU
     merged = _under(config, recorded, set(Config.model_fields) - NOT_REPLAYED)
     merged.cameras = [
         _under(*pair, REPLAYED_OF_A_CAMERA) for pair in zip(given, recorded.cameras, strict=True)

@@ -18,6 +18,7 @@ from kerbsight_runtime.cuda.stream import Stream
 from kerbsight_runtime.cuda.transfer import adopted, to_device, to_host
 
 VALUES = np.arange(2 * 3 * 50, dtype=np.float32).reshape(2, 3, 50)
+KEPT = []  # pycuda detaches a context when its object goes, even the primary one
 
 
 def test_the_gpu_describes_itself(adapter):
@@ -66,7 +67,7 @@ def test_a_failed_capture_leaves_the_stream_usable(adapter):
 
 def test_a_lack_of_memory_is_one_line_and_not_the_end(adapter):
     with pytest.raises(CudaError, match=r"cuMemAlloc failed: .*(?i:out.of.memory)"):
-        adapter.memory(2**46)
+        adapter.memory(2**42)
     np.testing.assert_array_equal(to_host(Foreign(VALUES)), VALUES)
 
 
@@ -92,7 +93,7 @@ def test_a_program_that_uses_pycuda_keeps_its_context_and_passes_its_arrays(adap
     import pycuda.driver as cuda
     from pycuda import gpuarray
 
-    context = cuda.Device(0).retain_primary_context()
+    KEPT.append(context := cuda.Device(0).retain_primary_context())
     context.push()
     try:
         theirs = gpuarray.empty(VALUES.shape, VALUES.dtype)

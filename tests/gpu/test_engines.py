@@ -182,7 +182,7 @@ def test_of_several_who_want_an_engine_one_builds_it(bench, path):
 
 def test_a_build_waits_for_another_process_and_outlives_its_death(bench, path, caplog):
     lock = Path(ks.build(path)["engine"]).with_name("build")
-    script = "import sys, kerbsight_runtime.cache as c\nwith c.Entry(sys.argv[1]).locked(): print(flush=True); input()"
+    script = "import sys, kerbsight_runtime.cache as c\nwith c.Entry(sys.argv[1]).locked(): input('held\\n')"
     with (
         ThreadPoolExecutor(1) as pool,
         subprocess.Popen(

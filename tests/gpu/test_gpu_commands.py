@@ -1,7 +1,9 @@
 """`kerbsight build`, and what `kerbsight doctor` says of the board and the GPU."""
 
 import json
+import runpy
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,7 @@ from kerbsight.doctor import board as board_checks
 from kerbsight.doctor import gpu as gpu_checks
 from kerbsight.doctor.finding import Request
 from kerbsight_runtime import board
-from onnx_models import picture_folder, saved, segmenter
+from onnx_models import picture_folder, saved, segmenter, textured_pair
 
 MODES = """
 # < POWER_MODEL ID=id_num NAME=mode_name >
@@ -139,3 +141,13 @@ def test_a_missing_gpu_fails_only_where_it_is_needed(simulated, request):
     found = findings(gpu_checks)
     assert {each.state for each in found.values()} == {"fail"}
     assert "usermod" in found["CUDA"].fix and "python3-libnvinfer" in found["TensorRT"].fix
+
+
+def test_the_benchmark_measures_every_path(bench, data, tmp_path, capsys):
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu.py"))
+    path = exported(segmenter(), tmp_path / "model.onnx")
+    report = json.loads(json.dumps(benchmark["measure"](data, textured_pair(0, 5), [path], rounds=1)))
+    assert report["missed"] == [] and report["stereo"]["same_bits"] and report["stereo"]["kernels_ms"] > 0
+    assert report["model.onnx"].keys() == {"tensorrt_ms", "engine_alone_ms", "cuda", "cpu_ms"}
+    benchmark["show"](report)
+    assert "search_across" in capsys.readouterr().out

@@ -96,7 +96,8 @@ from kerbsight_runtime.models.runners.tensorrt.library import Library, TensorRtE
 library, results = Library(tensorrt_rtx), []
 for path in sys.argv[1:]:
     try:
-        results.append(len(Build(library, path, BuildOptions(), 2**33)(read_graph(path), b"", lambda *_: None)[0]))
+        build = Build(library, path, BuildOptions(), 2**33)
+        results.append(len(build(read_graph(path), b"", lambda *_: None)[0]))
     except TensorRtError as error:
         results.append(str(error))
 print(json.dumps(results))

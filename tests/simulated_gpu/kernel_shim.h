@@ -145,6 +145,11 @@ static unsigned each_byte(unsigned a, unsigned b, Operation operation) {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+// CUDA would compare mixed arguments as unsigned.
+int min(unsigned, int) = delete;
+int min(int, unsigned) = delete;
+int max(unsigned, int) = delete;
+int max(int, unsigned) = delete;
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 template <class T>
@@ -154,7 +159,7 @@ inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __float2int_rn(float x) { return int(std::nearbyint(x)); }
-inline unsigned __vminu4(unsigned a, unsigned b) { return shim::each_byte(a, b, min); }
+inline unsigned __vminu4(unsigned a, unsigned b) { return shim::each_byte(a, b, [](int x, int y) { return min(x, y); }); }
 inline unsigned __vabsdiffu4(unsigned a, unsigned b) {
   return shim::each_byte(a, b, [](int x, int y) { return abs(x - y); });
 }

@@ -129,6 +129,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 
 int cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &primary_context); }
 int cuDevicePrimaryCtxRelease_v2(int) { return OK; }
+int cuCtxDetach(void*) { return --contexts, OK; }
 int cuCtxGetDevice(int* device) { return give(device, 0); }
 int cuCtxPushCurrent_v2(void* context) { return context == &primary_context ? (++contexts, OK) : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void** context) { return contexts ? (--contexts, give(context, &primary_context)) : INVALID_CONTEXT; }

@@ -1,7 +1,7 @@
 """A stand-in for the `tensorrt` module. It computes with ONNX Runtime, in the simulated GPU's memory.
 
-It holds its caller to the order of calls, to buffers of the right size and alignment, and to what each version
-lacks. `test_tensorrt_bindings.py` checks its names and signatures against the real bindings. Names with an
+It holds its caller to the order of calls, to buffers of the right size and alignment, and to each version's
+limits. `test_tensorrt_bindings.py` checks its names and signatures against the real bindings. Names with an
 underscore are its own.
 """
 

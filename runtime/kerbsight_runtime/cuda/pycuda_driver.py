@@ -42,6 +42,8 @@ class Adapter:
         self._memory: dict[int, Any] = {}
         self._streams: dict[int, Any] = {}
         self._kernels: dict[int, Any] = {}
+        # At exit pycuda would detach the shared context, and complain of each thing that another thread made.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def push(self) -> None:
         _call(self._context.push)

@@ -1,6 +1,7 @@
 // What all kernels share. Each takes one struct, which has a twin in Python.
 
-#define KERNEL(name, Job) extern "C" __global__ void __launch_bounds__(THREADS) name(const Job job)
+// Told that four blocks on a multiprocessor are enough, the compiler spends registers on issuing loads early.
+#define KERNEL(name, Job) extern "C" __global__ void __launch_bounds__(THREADS, 4) name(const Job job)
 #define INLINE __device__ __forceinline__
 
 typedef unsigned char Byte;

@@ -70,18 +70,25 @@ INLINE int median9(const Match& job, const short* map, int y, int x) {
   return median3(lows, median3(middles[0], middles[1], middles[2]), highs);
 }
 
-// A recursion along a row. Each step rounds, so it cannot be a parallel scan. Loads are issued a batch at a
-// time, which leaves a chain of a few arithmetic instructions between one step and the next.
+// A recursion along a row or column. Each step rounds, so it cannot be a parallel scan. Loads are issued a batch ahead,
+// which leaves a chain of a few arithmetic instructions between one step and the next.
 template <int BATCH, class Load, class Step>
 INLINE void sweep(int count, Load load, Step step) {
   int at = 0;
-  for (; at + BATCH <= count; at += BATCH) {
-    decltype(load(0)) held[BATCH];
+  if (count >= BATCH) {
+    decltype(load(0)) held[BATCH], next[BATCH];
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) held[i] = load(at + i);
+    for (int i = 0; i < BATCH; ++i) next[i] = load(i);
+#pragma unroll 1
+    for (; at + BATCH <= count; at += BATCH) {
+      const int ahead = min(at + BATCH, count - BATCH);
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) step(at + i, held[i]);
+      for (int i = 0; i < BATCH; ++i) held[i] = next[i], next[i] = load(ahead + i);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) step(at + i, held[i]);
+    }
   }
+#pragma unroll 4
   for (; at < count; ++at) step(at, load(at));
 }
 
@@ -90,32 +97,43 @@ struct Words {
   unsigned of[COUNT];
 };
 
-// Both vertical passes over strip blockIdx.y. The thread's column stays in registers, so each cost is read
-// and written once. `mix(own, other, y, side)` is given row y and the row at y + side.
-template <int COUNT, class Mix>
-INLINE void down_and_up(const unsigned* from, unsigned* to, Index row_words, int rows, Mix mix) {
-  const int begin = rows * blockIdx.y / gridDim.y, end = rows * (blockIdx.y + 1) / gridDim.y;
-  const int top = max(begin - OVERLAP, 0), last = min(end + OVERLAP, rows) - 1;
-  constexpr int UNROLLED = COUNT <= 2 ? TALLEST : 1;
-  Words<COUNT> column[TALLEST];
-#pragma unroll UNROLLED
-  for (int i = 0; i < TALLEST; ++i) {
-#pragma unroll
-    for (int k = 0; k < COUNT; ++k) column[i].of[k] = __ldg(from + min(top + i, last) * row_words + k);
-  }
-  // Steps past the strip's last row are made and thrown away: without branches, loads can be issued early.
-#pragma unroll UNROLLED
-  for (int i = 1; i < TALLEST; ++i) column[i] = mix(column[i], column[i - 1], min(top + i, last), -1);
-#pragma unroll UNROLLED
-  for (int i = TALLEST - 1; i >= 0; --i) {
-    const int y = top + i;
-    if (i < TALLEST - 1) {
-      const Words<COUNT> mixed = mix(column[i], column[i + 1], min(y, last - 1), 1);
-      if (y < last) column[i] = mixed;
-    }
-#pragma unroll
-    for (int k = 0; k < COUNT; ++k) {
-      if (y >= begin && y < end) to[y * row_words + k] = column[i].of[k];
-    }
-  }
+// Both vertical passes over strip blockIdx.y of column x, by LANES neighbouring threads of COUNT words each.
+// Between the passes the strip stays in shared memory if it fits, so each cost is read and written once.
+// `mix(own, other, upper, lower, side)` is given a row, the row on that side, and the ties of the two.
+template <int LANES, int COUNT, class Tie, class Mix>
+INLINE void down_and_up(const Match& job, const unsigned* from, unsigned* to, const Tie* ties, int x, Mix mix) {
+  constexpr bool FITS = COUNT == 1;
+  constexpr int BATCH = COUNT <= 2 ? 8 : 2;
+  __shared__ Words<COUNT> tile[FITS ? TALLEST : 1][THREADS];
+  Words<COUNT> local[FITS ? 1 : TALLEST];
+  const auto strip = [&](int i) -> Words<COUNT>& { return FITS ? tile[i][threadIdx.x] : local[i]; };
+
+  const int begin = job.rows * blockIdx.y / gridDim.y, end = job.rows * (blockIdx.y + 1) / gridDim.y;
+  if (begin == end) return;
+  const int top = max(begin - OVERLAP, 0), last = min(end + OVERLAP, job.rows) - 1 - top, cols = job.cols;
+  const Index start = Index(top * cols + x) * LANES + threadIdx.x % LANES;
+  const Words<COUNT>* source = reinterpret_cast<const Words<COUNT>*>(from) + start;
+  Words<COUNT>* target = reinterpret_cast<Words<COUNT>*>(to) + start;
+  ties += top * cols + x;
+
+  struct Row {
+    Words<COUNT> costs;
+    unsigned tie;
+  };
+  const auto load = [&](int i) { return Row{source[i * cols * LANES], unsigned(__ldg(ties + i * cols))}; };
+  Row done = load(0);
+  strip(0) = done.costs;
+  sweep<BATCH>(
+      last, [&](int i) { return load(i + 1); },
+      [&](int i, const Row& row) {
+        done = {mix(row.costs, done.costs, done.tie, row.tie, -1), row.tie};
+        strip(i + 1) = done.costs;
+      });
+  if (top + last < end) target[last * cols * LANES] = done.costs;
+  sweep<BATCH>(
+      top + last - begin, [&](int i) { return Row{strip(last - 1 - i), unsigned(__ldg(ties + (last - 1 - i) * cols))}; },
+      [&](int i, const Row& row) {
+        done = {mix(row.costs, done.costs, row.tie, done.tie, 1), row.tie};
+        if (top + last - 1 - i < end) target[(last - 1 - i) * cols * LANES] = done.costs;
+      });
 }

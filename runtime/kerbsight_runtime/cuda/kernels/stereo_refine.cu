@@ -52,13 +52,13 @@ KERNEL(refine_across, Match) {
   const unsigned* ties = job.ties_across + y * cols;
   const auto load = [&](int x) { return make_uint2(costs[x * BAND_WORDS], __ldg(ties + x)); };
   uint2 last = load(0);
-  sweep<24>(
+  sweep<16>(
       cols - 1, [&](int i) { return load(i + 1); },
       [&](int i, uint2 in) {
         last = make_uint2(fine_mix(in.x, last.x, last.y, in.y), in.y);
         costs[(i + 1) * BAND_WORDS] = last.x;
       });
-  sweep<24>(
+  sweep<16>(
       cols - 1, [&](int i) { return load(cols - 2 - i); },
       [&](int i, uint2 in) {
         last = make_uint2(fine_mix(in.x, last.x, in.y, last.y), in.y);
@@ -68,14 +68,12 @@ KERNEL(refine_across, Match) {
 
 // Both vertical passes: a thread for each column, pair of lanes and strip.
 KERNEL(refine_down, Match) {
-  const int word = thread_x(), x = word / BAND_WORDS;
+  const int x = thread_x() / BAND_WORDS;
   if (x >= job.cols) return;
-  const auto mix = [&](const Words<1>& own, const Words<1>& other, int y, int side) {
-    const int later = y + (side > 0);
-    const unsigned* ties = job.ties_down + x;
-    return Words<1>{{fine_mix(own.of[0], other.of[0], __ldg(ties + max(later - 1, 0) * job.cols), __ldg(ties + later * job.cols))}};
+  const auto mix = [](const Words<1>& own, const Words<1>& other, unsigned upper, unsigned lower, int) {
+    return Words<1>{{fine_mix(own.of[0], other.of[0], upper, lower)}};
   };
-  down_and_up<1>(job.fine_rows + word, job.fine_costs + word, Index(job.cols) * BAND_WORDS, job.rows, mix);
+  down_and_up<BAND_WORDS, 1>(job, job.fine_rows, job.fine_costs, job.ties_down, x, mix);
 }
 
 KERNEL(choose_fine, Match) {

@@ -34,7 +34,7 @@ KERNEL(search_across, Match) {
         before = met;
         costs[x * WORDS] = packed(even, odd);
       });
-  sweep<24>(
+  sweep<16>(
       cols - 1, [&](int i) { return make_uint2(costs[(cols - 2 - i) * WORDS], __ldg(weights + cols - 1 - i)); },
       [&](int i, uint2 in) {
         even = towards(low(in.x), even, in.y);
@@ -49,8 +49,7 @@ KERNEL(search_down, Match) {
   constexpr int COUNT = WORDS / WARP;
   const int x = thread_x() / WARP, lane = thread_x() % WARP;
   if (x >= job.cols) return;
-  const auto mix = [&](const Words<COUNT>& own, const Words<COUNT>& other, int y, int side) {
-    const int weight = __ldg(job.down + (y + (side > 0)) * job.cols + x);
+  const auto mix = [&](const Words<COUNT>& own, const Words<COUNT>& other, int, int weight, int side) {
     const int beyond = side < 0 ? high(__shfl_up_sync(ALL_LANES, other.of[COUNT - 1], 1))
                                 : low(__shfl_down_sync(ALL_LANES, other.of[0], 1));
     const auto level = [&](int i) {
@@ -64,8 +63,7 @@ KERNEL(search_down, Match) {
     for (int k = 0; k < COUNT; ++k) mixed.of[k] = packed(level(2 * k), level(2 * k + 1));
     return mixed;
   };
-  const int start = x * WORDS + lane * COUNT;
-  down_and_up<COUNT>(job.row_costs + start, job.costs + start, Index(job.cols) * WORDS, job.rows, mix);
+  down_and_up<WARP, COUNT>(job, job.row_costs, job.costs, job.down, x, mix);
 }
 
 INLINE void choose_level(const Match& job, const unsigned* costs, int y, int x) {

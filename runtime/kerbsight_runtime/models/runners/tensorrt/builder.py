@@ -17,6 +17,7 @@ from kerbsight_runtime.models.runners.tensorrt.library import Library, TensorRtE
 
 Progress = Callable[[str, int, int], None]  # the step, how much of it is done, and of how much
 REPORT_INTERVAL_S = 0.25
+CANCEL_TIMEOUT_S = 5  # TensorRT stops at its next step; version 8 cannot, and is left to run
 
 
 class BuildOptions(Record):
@@ -44,7 +45,8 @@ class Build:
             except Exception as error:
                 result.set_exception(error)
 
-        threading.Thread(target=work, name="tensorrt build", daemon=True).start()
+        thread = threading.Thread(target=work, name="tensorrt build", daemon=True)
+        thread.start()
         try:
             while not result.done():
                 phases = [("Building the engine", (0, 1)), *self._phases.copy().items()]
@@ -53,6 +55,7 @@ class Build:
                 wait([result], REPORT_INTERVAL_S)
         finally:
             self._wanted = False
+            thread.join(CANCEL_TIMEOUT_S)
         return result.result()
 
     def _build(self, graph: onnx.ModelProto, timings: bytes) -> tuple[bytes, bytes]:
