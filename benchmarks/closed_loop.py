@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 import kerbsight as ks
-from c_receiver import CReceiver, Vehicle, motion_frame
+from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.mcu.output import SerialOutput
 from kerbsight_runtime import sim

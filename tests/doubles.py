@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from pymavlink.dialects.v20 import common as mavlink
 
-from kerbsight_runtime.scene.types import BEARINGS_RAD, Scene, Sectors
+from kerbsight_runtime.scene.types import BEARINGS_RAD, Kerbs, Objects, Scene, Sectors
 
 MS = 1_000_000
 IN_VIEW = np.abs(BEARINGS_RAD) < 0.6
@@ -26,6 +26,30 @@ def clear_scene(captured_ns=0, lifetime_ns=150 * MS):
     sectors = Sectors.unknown(IN_VIEW, 10.0)
     sectors.state[IN_VIEW], sectors.clear_m[IN_VIEW] = "clear", 10
     return Scene(captured_ns, captured_ns + lifetime_ns, sectors)
+
+
+def stop_scene(fault="expired"):
+    return Scene(0, 150 * MS, Sectors.unknown(IN_VIEW, 10.0), (fault,))
+
+
+def busy_scene():
+    """Sector 31 is blind, 33 is clear to 4.2 m, 40 has an obstacle, and 50 a remembered one."""
+    sectors = clear_scene().sectors
+    range_m, clear_m = sectors.range_m, sectors.clear_m
+    clear_m[[31, 33, 40]], range_m[[40, 50]] = (0, 4.2, 3), (3.5, 0.9)
+    objects = Objects(
+        np.float32([[10, 20, 50, 40], [0, 0, 5, 5], [100, 20, 120, 80]]),
+        np.float32([1, 0.5, 0.8]),
+        ("car", "dog", "Person"),
+        np.float32([[6, 2, 0.5], [np.nan] * 3, [2.5, -1, 0.9]]),
+        np.int64([-1, -1, 7]),
+        np.zeros(3, np.int64),
+        np.zeros(3, np.int64),
+    )
+    kerbs = Kerbs(np.float32([[2, -0.5, 0], [3, 1.25, 0], [5, 0, 0]]), np.float32([-0.15, 0.12, 0.2]))
+    return Scene(
+        0, 150 * MS, Sectors.measured(range_m, clear_m, IN_VIEW, 10.0), ("detector_stale",), objects, kerbs
+    )
 
 
 def with_noise(image, seed, deviation=2):

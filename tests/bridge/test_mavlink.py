@@ -112,3 +112,31 @@ def test_the_wire_never_claims_more_than_was_measured(seed, max_range_m, ardupil
 def test_a_bad_address_is_refused(address, message):
     with Listener() as listener, pytest.raises(InputError, match=message):
         make_output(address.format(port=listener.port))
+
+
+def test_an_obstacle_beside_the_view_stops_neither_autopilot_for_nothing():
+    scene = with_sector(43, "obstacle", 5, 0)
+    assert (for_px4(scene).cm[29], for_ardupilot(scene, 2.0).cm[29]) == (NO_DATA, 500)
+    scene = with_sector(43, "obstacle", 1, 0)
+    assert (for_px4(scene, keep_m=1.5).cm[29], for_px4(scene).cm[29]) == (100, TOO_CLOSE_CM)
+
+
+def test_ardupilots_split_rear_face_keeps_its_nearest_obstacle():
+    range_m = np.full(72, np.nan)
+    range_m[[2, 69]] = 8, 3
+    scene = Scene(0, 1, Sectors.measured(range_m, np.full(72, 10), np.ones(72, bool), 10))
+    assert for_ardupilot(scene, 2.0).cm[-4:].min() == 300
+
+
+def test_several_cameras_share_one_message_and_a_faulty_one_blocks_only_its_own_side():
+    rear = np.roll(IN_VIEW, 36)
+    sectors = Sectors.measured(np.full(72, np.nan), 10.0 * IN_VIEW, IN_VIEW | rear, 10)
+    scene = Scene(0, 1, sectors, ("black", "camera1:black"))
+    assert for_ardupilot(scene, 2.0).cm[[36, 18, 0]].tolist() == [1001, NO_DATA, 199]
+
+
+def test_a_remembered_hazard_does_not_unbalance_the_stop():
+    scene = Scene(0, 1, Sectors.unknown(IN_VIEW, 10), ("black",))
+    scene.sectors.state[36], scene.sectors.range_m[36] = "obstacle", 0.7
+    cm = for_ardupilot(scene, 2.0, backs_away=True).cm
+    assert cm[[36, 18, 0, 54]].tolist() == [70, 199, 70, 199]

@@ -3,7 +3,7 @@ import pytest
 from doubles import IN_VIEW, MS, Collector, clear_scene, eventually
 from kerbsight_runtime.clock import MonotonicClock, SimulatedClock
 from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.outlet import LOG_BACKLOG, Outlet
+from kerbsight_runtime.loop.outlet import LOG_BACKLOG, Outlet, offer_to_all
 from kerbsight_runtime.scene.types import Sectors
 
 HOUR = 3_600_000 * MS
@@ -79,3 +79,34 @@ def test_an_output_that_never_returns_does_not_block_the_exit(monkeypatch):
     outlet.close()
     output.gate.set()
     assert tally.last_error == "still blocked at exit"
+
+
+def test_on_a_busy_wire_the_newest_scene_waits_but_the_first_stop_does_not():
+    output, clock = Collector(), SimulatedClock()
+    output.due_ns = 0
+    outlet, _ = attach(output, clock)
+    eventually(lambda: output.scenes)
+    output.due_ns = 40 * MS
+    outlet.offer(clear_scene(1))
+    outlet.offer(clear_scene(2))
+    clock.sleep_until(40 * MS)
+    eventually(lambda: len(output.scenes) == 2)
+    output.due_ns = 400 * MS
+    clock.sleep_until(200 * MS)
+    eventually(lambda: len(output.scenes) == 3)
+    outlet.close()
+    assert [scene.captured_ns for scene in output.scenes[:3]] == [0, 2, 200 * MS]
+    assert output.faults[2:] == [("expired",)] + 3 * [("exiting",)]
+
+
+def test_a_blocked_output_holds_up_neither_the_loop_nor_another_output():
+    blocked, other, clock = Collector(), Collector(), SimulatedClock()
+    blocked.gate.clear()
+    outlets = [attach(each, clock)[0] for each in (blocked, other)]
+    for index in range(1, 101):
+        offer_to_all(outlets, clear_scene(index))
+    eventually(lambda: other.scenes and other.scenes[-1].captured_ns == 100)
+    assert blocked.scenes == []
+    blocked.gate.set()
+    for outlet in outlets:
+        outlet.close()

@@ -77,7 +77,7 @@ typedef struct {
 /* All zeros is a receiver that says stop, so a static one needs no set-up. Its fields are private. */
 typedef struct {
     uint8_t incoming[KERBSIGHT_SCENE_BYTES], scene[KERBSIGHT_SCENE_BYTES];
-    uint32_t crc, heard_ms, offset_ms, fed_ms;
+    uint32_t crc, sent_ms, heard_ms, offset_ms, fed_ms;
     uint16_t session, sequence, life_ms, late_ms;
     uint8_t length, block;
     bool in_frame, in_step, moving;

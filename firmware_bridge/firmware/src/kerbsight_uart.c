@@ -7,7 +7,6 @@
 #define CRC_OF_A_WHOLE_FRAME 0x2144DF1CUL
 #define DRIFT_SHIFT 6 /* the two clocks may differ by one part in 64 */
 #define MAX_CATCH_UP_MS 10
-#define FORGET_MS 60000UL
 
 static uint32_t crc32(uint32_t crc, uint8_t byte) {
     crc = ~crc ^ byte;
@@ -20,12 +19,17 @@ static uint32_t crc32(uint32_t crc, uint8_t byte) {
 static bool take_if_new(kerbsight *self, uint32_t now_ms) {
     const uint8_t *frame = self->incoming;
     const uint16_t session = get16(frame + AT_SESSION), sequence = get16(frame + AT_SEQUENCE);
-    const uint32_t offset_ms = now_ms - (get16(frame + AT_SENT) | (uint32_t)get16(frame + AT_SENT + 2) << 16);
-    const uint32_t quiet_ms = now_ms - self->heard_ms;
-    const bool stranger = !self->in_step || session != self->session || quiet_ms > FORGET_MS;
-    if (!stranger && (int16_t)(sequence - self->sequence) <= 0) return false;
+    const uint32_t sent_ms = get16(frame + AT_SENT) | (uint32_t)get16(frame + AT_SENT + 2) << 16;
+    const uint32_t offset_ms = now_ms - sent_ms;
+    const int32_t step_ms = (int32_t)(sent_ms - self->sent_ms);
+    const bool later = step_ms ? step_ms > 0 : (int16_t)(sequence - self->sequence) > 0;
+    /* A computer that has rebooted may have drawn the same session again. */
+    const bool stranger =
+        !self->in_step || session != self->session || (!later && frame[AT_HEALTH] & KERBSIGHT_STARTING);
+    if (!stranger && !later) return false;
 
-    const uint32_t drift_ms = quiet_ms >> DRIFT_SHIFT;
+    const uint32_t drift_ms = (now_ms - self->heard_ms) >> DRIFT_SHIFT;
+    self->sent_ms = sent_ms;
     self->offset_ms += drift_ms;
     self->heard_ms += drift_ms << DRIFT_SHIFT;
     self->sequence = sequence;

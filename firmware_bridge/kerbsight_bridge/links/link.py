@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ FIRST_TRY_S = 0.3
 CLOSE_TIMEOUT_S = 1.0
 MIN_RATE_HZ = 10  # what ArduPilot asks for, and what PX4 is tried with
 SHARE = 0.5  # of the wire that Kerbsight may use
+MAX_REST_NS = 300_000_000  # a receiver must never take the rest for silence
 
 DataT = TypeVar("DataT")
 
@@ -86,7 +88,8 @@ class Link(ABC, Generic[DataT]):
                 raise ConnectionError(self._cause)
             if self.bits_per_s:
                 busy_ns = round(self.bits(data) / self.bits_per_s / SHARE * NS_PER_S)
-                self.due_ns = max(self.due_ns, self._clock.now_ns()) + busy_ns
+                now_ns = self._clock.now_ns()
+                self.due_ns = min(max(self.due_ns, now_ns) + busy_ns, now_ns + MAX_REST_NS)
             try:
                 self._connection.write(data)
             except LinkFull:
@@ -114,7 +117,7 @@ class Link(ABC, Generic[DataT]):
                 self._cause = _cause_of(error)
             self._drop()
             self._tried.set()
-            self._closing.wait(RETRY_S)
+            time.sleep(0 if self._closing.is_set() else RETRY_S)
 
     def _drop(self) -> None:
         with self._lock:

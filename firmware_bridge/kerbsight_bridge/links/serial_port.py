@@ -6,6 +6,7 @@ import errno
 import os
 import select
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,8 +16,7 @@ from kerbsight_bridge.links.link import Link, LinkFull
 from kerbsight_runtime.errors import InputError
 
 BITS_PER_BYTE = 10
-MAX_BACKLOG_S = 0.1
-WRITE_TIMEOUT_S = 0.05
+STUCK_S = 0.15  # at half the link, the driver's buffer runs empty more often than this
 DRAIN_TIMEOUT_S = 0.5
 CAUSES = {
     errno.ENOENT: "no such device",
@@ -52,9 +52,7 @@ class SerialLink(Link[bytes]):
         if self.local and self.path.exists() and not is_pty(self.path):
             raise ConnectionError("it is no longer a pseudo-terminal")
         try:
-            port = serial.Serial(
-                str(self.path), self._baud, timeout=0, write_timeout=WRITE_TIMEOUT_S, exclusive=True
-            )
+            port = serial.Serial(str(self.path), self._baud, timeout=0, exclusive=True)
         except serial.SerialException as error:
             raise ConnectionError(CAUSES.get(error.errno or 0, str(error))) from error
         return Port(port)
@@ -62,20 +60,27 @@ class SerialLink(Link[bytes]):
 
 class Port:
     def __init__(self, port: serial.Serial) -> None:
-        self._port = port
+        self._port, self._empty_at = port, time.monotonic()
 
     def read(self, timeout_s: float) -> bytes | None:
-        return self._port.read(4096) if select.select([self._port], [], [], timeout_s)[0] else None
+        try:
+            return self._port.read(4096) if select.select([self._port], [], [], timeout_s)[0] else None
+        except serial.SerialException as error:
+            raise ConnectionError("it was unplugged, or another program reads it") from error
 
     def write(self, data: bytes) -> None:
-        """What still waits in the driver is older than this, so it makes way."""
-        if self._port.out_waiting * BITS_PER_BYTE > MAX_BACKLOG_S * self._port.baudrate:
+        """What is stuck in the driver is older than this, so it makes way."""
+        now = time.monotonic()
+        if not self._port.out_waiting:
+            self._empty_at = now
+        elif now - self._empty_at > STUCK_S:
             self._port.reset_output_buffer()
-        try:
-            self._port.write(data)
-        except serial.SerialTimeoutException as error:
-            self._port.reset_output_buffer()
-            raise LinkFull from error
+            self._empty_at = now
+        with suppress(BlockingIOError):  # pyserial's own write would wait or spin
+            if os.write(self._port.fileno(), data) == len(data):
+                return
+        self._port.reset_output_buffer()
+        raise LinkFull
 
     def close(self) -> None:
         """The last stop must leave, but the driver would wait half a minute for a port that is stuck."""

@@ -62,11 +62,12 @@ def for_ardupilot(scene: Scene, margin_m: float, backs_away: bool = False) -> Di
     sectors = scene.sectors
     cm, max_cm, unreached = _measured(sectors)
     blind_cm = min(max(round(margin_m * 100) - 1, TOO_CLOSE_CM), max_cm)
-    blind = (cm == NO_DATA) & (sectors.in_view | means_stop(scene))
+    unseen = cm == NO_DATA
+    blind = unseen & (sectors.in_view | means_stop(scene))
     cm = _widened(np.where(unreached, np.clip(range_cm(sectors), TOO_CLOSE_CM, max_cm), cm))
     cm = np.where(blind, np.minimum(cm, blind_cm), cm)
     if backs_away:
-        cm = np.where((cm == NO_DATA) & (cm[_OPPOSITE] <= margin_m * 100), cm[_OPPOSITE], cm)
+        cm = np.where(unseen & (cm[_OPPOSITE] <= margin_m * 100), np.minimum(cm, cm[_OPPOSITE]), cm)
     cm = cm[CLOCKWISE]
     # Its rear face spans the array's ends, and the last elements replace the first.
     if (rear_cm := cm[FACES[4]].min()) <= max_cm:

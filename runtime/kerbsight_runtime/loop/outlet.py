@@ -131,8 +131,10 @@ class Outlet:
         return self._paced.due_ns if self._paced else 0
 
     def _next_stop_ns(self) -> int:
-        """Only a stop that repeats the last word waits for the wire."""
-        return max(self._stop_due_ns, self._due_ns() if self._stopped else 0)
+        """A stop waits for the wire only if it repeats the last word, or a fresh scene is waiting too."""
+        due_ns = self._due_ns()
+        waits = self._stopped or any(scene.expires_ns > due_ns for scene in self._pending.copy())
+        return max(self._stop_due_ns, due_ns if waits else 0)
 
     def _deliver(self) -> None:
         self._sending, now_ns = True, self._clock.now_ns()
@@ -142,9 +144,6 @@ class Outlet:
             if scene and self.output.controller and scene.expires_ns <= now_ns:
                 self._tally.dropped += 1
                 scene = None
-            # A scene that only waits for the wire is a better word than stop.
-            if stop_is_due and self._pending and self._pending[0].expires_ns > now_ns:
-                scene = self._pending.popleft()
         if scene:
             self._stop_due_ns, self._stop_cause = min(scene.expires_ns, now_ns + MAX_SILENCE_NS), "expired"
             self._stopped = False

@@ -69,7 +69,8 @@ static void set_up(void) {
 
 static void run(void) {
     uint32_t decided_ms = 0;
-    for (uint8_t tail = 0;; __asm__ volatile("wfi")) {
+    for (uint8_t tail = 0;;) {
+        __asm__ volatile("wfi");
         while (tail != head) kerbsight_feed(&receiver, ring[tail++], now_ms);
         if (now_ms - decided_ms < 20) continue;
         decided_ms = now_ms;

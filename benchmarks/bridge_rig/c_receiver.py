@@ -8,7 +8,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-SOURCES = Path(__file__).parents[1] / "firmware_bridge/firmware/src"
+SOURCES = Path(__file__).parents[2] / "firmware_bridge/firmware/src"
 CAN_BASE_ID = 0x500
 
 

@@ -1,0 +1,134 @@
+"""The real pipeline on a live camera at 30 frames/s, with faults to order.
+
+As a program, it takes config keys as JSON and then the outputs' addresses. Each line of stdin names a fault.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+
+import kerbsight as ks
+from kerbsight_runtime import sim
+from kerbsight_runtime.models.model import NotFiniteError
+from kerbsight_runtime.sim.trials import ROVER_MOUNT
+from kerbsight_runtime.sources.live import LiveSource
+from kerbsight_runtime.sources.options import LiveOptions
+from kerbsight_runtime.sources.pairing import Capture
+from kerbsight_runtime.sources.request import SourceRequest
+
+FPS = 30
+RIG = ks.StereoRig.ideal((320, 200), math.radians(90), 0.2)
+
+
+class Faults:
+    now = "none"
+
+    def strike(self, part: str) -> bool:
+        """Throws or hangs as ordered. True if the part is to give NaN."""
+        while self.now == f"{part} hangs":
+            time.sleep(0.01)
+        if self.now == f"{part} throws":
+            raise RuntimeError("out of memory")
+        return self.now == f"{part} gives NaN"
+
+
+class Camera(LiveSource):
+    """It is its own device, and looks at free pavement."""
+
+    def __init__(self, faults: Faults) -> None:
+        request = SourceRequest("camera", mount=ROVER_MOUNT, calibrating=True)
+        super().__init__(request, ["camera"], LiveOptions(layout="side-by-side", fps=FPS))
+        self.rig, self._faults, self._count = RIG, faults, 0
+        world = sim.World([sim.ground()], sim.OVERCAST_SKY)
+        shots = (sim.render(world, RIG, ROVER_MOUNT, sim.Pose(), seed=seed) for seed in range(3))
+        self._images = [np.hstack([shot.left, shot.right]) for shot in shots]
+
+    def connect(self, device: str) -> Camera.Device:
+        self._check_plug()
+        return self.Device(self)
+
+    def _check_plug(self) -> None:
+        if self._faults.now == "camera unplugged":
+            raise OSError("no such device")
+
+    def capture(self) -> Capture | None:
+        time.sleep(-time.monotonic() % (1 / FPS))
+        self._check_plug()
+        self._count += self._faults.now != "camera frozen"
+        image = self._images[self._count % len(self._images)]
+        image = image // 64 + 80 if self._faults.now == "camera covered" else image
+        return None if self._faults.now == "camera stalled" else Capture(time.monotonic_ns(), image.view)
+
+    class Device:
+        def __init__(self, camera: Camera) -> None:
+            self.mode, self.read, self.close = {"fps": float(FPS)}, lambda _: camera.capture(), lambda: None
+
+
+class Detector:
+    task, backend = "detection", "cpu"
+
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
+
+    def __call__(self, image: object) -> ks.Detections:
+        if self._faults.strike("detector"):
+            raise NotFiniteError("NaN")  # as ks.Model does
+        box, score = np.float32([[140, 90, 180, 130]]), np.float32([0.9])
+        return ks.Detections(box, score, np.int64([0]), ("person",))
+
+
+@contextmanager
+def running(outputs: list, faults: Faults, **settings: object) -> Iterator[ks.Pipeline]:
+    match, wall_clock_ns = ks.StereoMatcher.__call__, time.time_ns
+
+    def faulty_match(*arguments: object, **options: object) -> ks.Disparity:
+        nan, found = faults.strike("depth"), match(*arguments, **options)
+        return replace(found, pixels=found.pixels * np.float32("nan")) if nan else found
+
+    def jumping_ns() -> int:
+        return wall_clock_ns() - 3600 * 10**9 * (faults.now == "wall clock jumps")
+
+    cv2.setNumThreads(1)
+    config = ks.Config(
+        cameras=[{"source": "push"}],
+        stereo={"max_disparity": 96},
+        detector={"model": "faulty", "rate_hz": 10},
+        **settings,
+    )
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(ks.StereoMatcher, "__call__", faulty_match))
+        stack.enter_context(patch.object(ks.Model, "load", lambda *_, **__: Detector(faults)))
+        stack.enter_context(patch.multiple(time, time_ns=jumping_ns, time=lambda: jumping_ns() / 1e9))
+        yield stack.enter_context(ks.Pipeline(config, sources=[Camera(faults)], outputs=outputs))
+
+
+def main() -> None:
+    faults = Faults()
+
+    def obey() -> None:
+        for line in sys.stdin:
+            faults.now = line.strip()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=obey, daemon=True).start()
+    with running(sys.argv[2:], faults, **json.loads(sys.argv[1])) as pipeline:
+        for _ in pipeline:
+            if faults.now == "exception":
+                raise RuntimeError("the user's own code failed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,219 @@
+"""The microcontroller's frame, from the Python sender to the C receiver and back."""
+
+import math
+import random
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge_rig import c_receiver
+from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
+from bridge_rig.wires import Pty
+from conftest import library
+from doubles import MS, busy_scene, clear_scene, eventually, stop_scene
+from kerbsight_bridge.mcu.framing import Deframer, frame
+from kerbsight_bridge.mcu.output import FRAME_BYTES, encode
+from kerbsight_bridge.outputs import make_output
+from kerbsight_bridge.reading import Health
+from kerbsight_runtime.clock import MonotonicClock
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.scene.types import BEARINGS_RAD, Scene, Sectors
+
+cobs = library("cobs.cobs")
+ROBOT = Vehicle(400, 350, 500, 1500, 200)
+
+
+def sent(sequence, at_ms, scene=None, session=7):
+    scene = replace(scene or clear_scene(), captured_ns=at_ms * MS, expires_ns=(at_ms + 150) * MS)
+    return encode(scene, session, sequence, at_ms * MS)
+
+
+def holding(scene=None, at_ms=0):
+    receiver = CReceiver()
+    assert receiver.feed(sent(0, 0) + sent(1, 0, scene), at_ms) == 1
+    return receiver
+
+
+@given(st.binary(min_size=1, max_size=233))
+def test_framing_is_standard_cobs_and_crc32(payload):
+    framed = frame(payload)
+    assert framed == b"\0" + cobs.encode(payload + zlib.crc32(payload).to_bytes(4, "little")) + b"\0"
+    deframer = Deframer()
+    assert [each for byte in framed for each in deframer.feed(bytes([byte]))] == [payload]
+    assert len(framed) <= 240
+
+
+def test_the_c_receiver_reads_every_field():
+    assert len(sent(1, 0, busy_scene())) == FRAME_BYTES
+    receiver, step, found = holding(busy_scene()), c_receiver.Step(), c_receiver.Object()
+    sectors = [receiver.call("get_sector", index, now_ms=0) for index in (0, 31, 33, 36, 40, 50, 200)]
+    assert [(each.state, each.in_view, each.distance_cm) for each in sectors] == [
+        (0, False, 0),
+        (0, True, 0),
+        (1, True, 420),
+        (1, True, 1000),
+        (2, True, 300),
+        (2, False, 90),
+        (0, False, 0),
+    ]
+    assert receiver.call("get_kerb", step, now_ms=0) and (step.x_cm, step.y_cm, step.height_mm) == (
+        300,
+        125,
+        120,
+    )
+    assert receiver.call("get_drop", step, now_ms=0) and (step.x_cm, step.y_cm, step.height_mm) == (
+        200,
+        -50,
+        -150,
+    )
+    assert not receiver.call("get_corridor", step, now_ms=0)
+    objects = [
+        (found.x_cm, found.y_cm, found.kind, found.score, found.track)
+        for index in range(5)
+        if receiver.call("get_object", index, found, now_ms=0)
+    ]
+    assert objects == [(250, -100, 2, 204, 7), (600, 200, 4, 255, 0xFFFF)]
+    assert receiver.call("get_health", now_ms=0) == Health.MODEL_FAULT
+    assert receiver.call("age_ms", now_ms=40) == 40
+
+
+@pytest.mark.parametrize("start_ms", [0, 2**32 - 100])
+def test_silence_stops_it_and_the_counters_wrap_does_not_revive_it(start_ms):
+    assert not CReceiver().call("ok", now_ms=0)
+    receiver = holding(at_ms=start_ms)
+    assert [receiver.call("ok", now_ms=start_ms + later) for later in (199, 200, 0)] == [True, False, False]
+    assert receiver.call("get_sector", 36, now_ms=start_ms).state == 0
+
+
+def test_a_repeated_or_an_earlier_frame_does_not_feed_the_watchdog():
+    receiver = holding()
+    assert not any(receiver.feed(sent(0, 0) + sent(1, 0), now_ms) for now_ms in range(0, 70_000, 997))
+    assert not receiver.call("ok", now_ms=70_000)
+
+
+def test_a_backlog_does_not_feed_it_until_it_has_drained():
+    receiver = holding()
+    taken = [receiver.feed(sent(2 + n, 40 + 40 * n), max(2000 + 19 * n, 40 + 40 * n)) for n in range(110)]
+    late_ms = [max(2000 + 19 * n - (40 + 40 * n), 0) for n in range(110) if taken[n]]
+    assert 100 < max(late_ms) < 150 + 4000 / 64 and all(taken[-10:])
+
+
+def test_a_receiver_that_starts_into_a_backlog_waits_for_its_end():
+    receiver = CReceiver()
+    taken = [receiver.feed(sent(n, 40 * n), max(1000 + 19 * n, 40 * n)) for n in range(60)]
+    assert not any(taken[:47]) and all(taken[50:])
+
+
+@pytest.mark.parametrize("rate", [0.988, 1.012])
+def test_it_keeps_step_with_a_poor_clock_and_a_wrapping_sequence(rate):
+    receiver = CReceiver()
+    taken = [receiver.feed(sent(65_000 + n, 100 * n), round(100 * n * rate)) for n in range(1200)]
+    assert all(taken[1:])
+
+
+def test_a_restarted_sender_is_followed_from_its_second_frame():
+    receiver = holding()
+    assert receiver.feed(sent(0, 5, session=8), 30) == 0 and not receiver.call("ok", now_ms=30)
+    assert receiver.feed(sent(1, 35, session=8), 60) == 1 and receiver.call("ok", now_ms=60)
+
+
+def test_a_stop_counts_at_once_and_another_version_never():
+    receiver = holding()
+    (payload,) = Deframer().feed(sent(2, 0))
+    assert receiver.feed(frame(b"\2" + payload[1:]), 0) == 0
+    receiver.feed(sent(3, 0, stop_scene("camera1:black")), 1)
+    assert receiver.call("get_health", now_ms=1) == Health.STOP | Health.CAMERA_FAULT
+    assert receiver.call("speed_limit_mmps", ROBOT, now_ms=1) == 0
+
+
+@given(st.integers(0, 2**32))
+def test_the_free_way_ends_at_the_first_point_of_the_lane_that_is_not_measured(seed):
+    rng = np.random.default_rng(seed)
+    in_view, range_m = np.abs(BEARINGS_RAD) < rng.uniform(0.2, 0.6), np.full(72, np.nan)
+    clear_m = np.where(rng.random(72) < 0.3, rng.uniform(0, 8, 72), 8) * in_view
+    free_mm = holding(Scene(0, 1, Sectors.measured(range_m, clear_m, in_view, 8))).call(
+        "free_mm", ROBOT, now_ms=0
+    )
+    x, y = np.meshgrid(np.arange(0.005, 8.1, 0.005), np.linspace(-0.349, 0.349, 71))
+    sector = np.rint(np.arctan2(y, x) / math.radians(5)).astype(int) + 36
+    true_m = x[in_view[sector] & (np.hypot(x, y) > clear_m[sector])].min() - 0.4
+    assert 0.85 * true_m - 0.08 <= free_mm / 1000 <= max(true_m, 0)
+
+
+def test_it_does_not_drive_where_no_camera_looks_or_into_a_remembered_hazard():
+    behind = np.roll(clear_scene().sectors.in_view, 36)
+    rear_view = Scene(0, 1, Sectors.measured(np.full(72, np.nan), 10.0 * behind, behind, 10))
+    assert holding(rear_view).call("free_mm", ROBOT, now_ms=0) == 0
+    for range_m, expected_mm in ((0.55, 0), (0.9, 9590)):  # in the lane, and beside it
+        scene = clear_scene()
+        scene.sectors.state[44], scene.sectors.range_m[44] = "obstacle", range_m
+        assert holding(scene).call("free_mm", ROBOT, now_ms=0) == pytest.approx(expected_mm, abs=10)
+
+
+@given(st.integers(0, 65535), st.integers(1, 65535), st.integers(0, 65535))
+def test_the_stopping_distance_is_never_short(speed, brake, delay):
+    exact = speed * delay / 1000 + speed**2 / (2 * brake)
+    assert exact <= c_receiver.library().kerbsight_stopping_mm(speed, brake, delay) <= exact + 2
+
+
+def test_the_speed_limit_stops_at_the_margin_and_noise_does_not_release_it():
+    receiver, limits = holding(), []
+    for sequence, clear_m in enumerate((1.96, 0.9, 1.0, 1.1, 1.2), 2):
+        scene = clear_scene()
+        scene.sectors.clear_m[36] = clear_m
+        receiver.feed(sent(sequence, 0, scene), 0)
+        limits.append(receiver.call("speed_limit_mmps", ROBOT, now_ms=0))
+    assert limits == pytest.approx([1505, 0, 0, 0, 692], abs=5)
+
+
+def test_the_uplink_becomes_the_vehicles_state(tmp_path):
+    clock = MonotonicClock()
+    with Pty(lambda *_: None, tmp_path / "tty") as wire:
+        output = make_output(wire.where)
+        output.open(clock)
+        eventually(lambda: output.link.failure is None)
+        wire.write(b"booting\r\n" + motion_frame(-32768, -32768) + motion_frame(-1250, 256))
+        eventually(lambda: output.state_at(0))
+        output.close()
+    state = output.state_at(0)
+    assert output.local and (state.velocity_mps, state.yaw_rate_radps) == ((-1.25, 0, 0), 0.256)
+
+
+def test_the_python_parser_takes_none_of_a_million_damaged_frames():
+    rng, deframer = random.Random(1), Deframer()
+    wholes = [motion_frame(rng.choice((0, rng.randrange(-9999, 9999))), n) for n in range(1000)]
+    for whole in wholes:
+        body, damaged = whole[1:-1], set()
+        while len(damaged) < 1000:
+            at, noise = rng.randrange(1, len(body)), rng.randbytes(rng.randrange(1, 4))
+            damaged |= {
+                body[:at] + noise + body[at + len(noise) :],
+                noise + body[len(noise) :],
+                body[:at] + noise + body[at:],
+                body[:at] + body[at + len(noise) :],
+            }
+            damaged = (
+                damaged
+                if len(damaged) < 1000
+                else {each for each in damaged if body not in each.split(b"\0")}
+            )
+        assert deframer.feed(whole.join([*damaged, b""])) == len(damaged) * Deframer().feed(whole)
+    assert deframer.feed(b"x" * 100_000) == [] and len(deframer.feed(wholes[0])) == 1
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("serial://{port}?baud=9600", "baud 9600 is too low.*at least 43800"),
+        ("serial://{port}?baud=fast", "baud"),
+        ("serial://ttyUSB0", "whole path"),
+        (f"serial://{__file__}", "not a serial port"),
+    ],
+)
+def test_a_bad_address_is_refused(tmp_path, address, message):
+    with pytest.raises(InputError, match=message):
+        make_output(address.format(port=tmp_path / "tty"))
