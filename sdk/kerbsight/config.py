@@ -117,6 +117,8 @@ class StereoConfig(Section):
     max_disparity: int = Field(default=128, ge=16, le=512)
     threads: Threads = 1
     backend: str = "auto"
+    model: Path | None = None  # a stereo network in the matcher's place
+    preset: str | None = None  # only for a TensorRT plan that was built elsewhere
 
 
 class ModelConfig(Section):
@@ -168,8 +170,8 @@ class Config(Section):
             if camera.mask and camera.mask.image:
                 camera.mask.image = anchor(camera.mask.image)
         config.record = config.record and anchor(config.record)
-        for model in filter(None, (config.detector, config.segmenter)):
-            model.model = anchor(model.model)
+        for model in filter(None, (config.detector, config.segmenter, config.stereo)):
+            model.model = model.model and anchor(model.model)
             if model.preset and Path(model.preset).suffix:
                 model.preset = str(anchor(model.preset))
         for index, address in enumerate(config.outputs):

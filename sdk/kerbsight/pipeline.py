@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from kerbsight.config import Config, ModelConfig
+from kerbsight.config import Config, ModelConfig, StereoConfig
 from kerbsight.recordings import replay_of, setup_of
 from kerbsight.shutdown import orderly_exit
 from kerbsight_bridge.outputs import OutputLike, make_output
@@ -32,6 +32,7 @@ from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.scene.types import Scene
 from kerbsight_runtime.sources import PUSHED, make_source
 from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.stereo.network import NetworkMatcher
 
 
 class Pipeline:
@@ -59,6 +60,7 @@ class Pipeline:
         self.recorder = Recorder(config.record, self.counters) if config.record else None
         self.sources = self._replay.sources if self._replay else _make_sources(config, sources)
         self._bodies = [self._body(index) for index in range(len(self.sources))]
+        self._stereo_model = cache(partial(self._load_model, config.stereo, "stereo"))
         cameras = [self._camera(index) for index in range(len(self.sources))]
         _check_routes(self.sources, self.outputs, config.allow_replay)
 
@@ -173,7 +175,8 @@ class Pipeline:
     def _camera(self, index: int) -> Camera:
         config, camera, source = self.config, self.config.cameras[index], self.sources[index]
         rig, max_disparity = source.rig.scaled(camera.scale), config.stereo.max_disparity
-        aligner = Aligner(rig, max_disparity, camera.correct_drift, config.stereo.backend)
+        backend = "auto" if config.stereo.model and config.stereo.backend != "cpu" else config.stereo.backend
+        aligner = Aligner(rig, max_disparity, camera.correct_drift, backend)
         masks = [each for each in (self._bodies[index], aligner.rectifier.unseen) if each is not None]
         surveyor = Surveyor(
             rig,
@@ -183,20 +186,26 @@ class Pipeline:
             max_disparity=max_disparity,
             max_range_m=config.max_range_m,
         )
-        matcher = StereoMatcher(max_disparity, config.stereo.threads, backend=config.stereo.backend)
+        matcher = self._matcher(config.stereo, rig.size)
         health = aligner.health(sees_ground=self.vehicle.kind == "ground")
         lifetime_ns = round(config.expiry_ms * 1e6) if config.expiry_ms else None
-        self.backends["stereo"] = matcher.backend
         self._warm_ups.append(matcher.warm_up)
         return Camera(index, source, matcher, surveyor, health, lifetime_ns, aligner)
 
-    def _load_model(self, config: ModelConfig, task: str) -> Callable[..., Any]:
+    def _matcher(self, config: StereoConfig, size: tuple[int, int]) -> StereoMatcher | NetworkMatcher:
+        if config.model:
+            return NetworkMatcher(self._stereo_model, size, config.max_disparity)
+        matcher = StereoMatcher(config.max_disparity, config.threads, backend=config.backend)
+        self.backends["stereo"] = matcher.backend
+        return matcher
+
+    def _load_model(self, config: ModelConfig | StereoConfig, task: str) -> Any:
         from kerbsight_runtime.models.model import Model
 
         # In real time, a model that took every core would slow the obstacle path.
         paced = self.paced or (self._replay and self._replay.setup.paced)
         threads = config.threads or (1 if paced else None)
-        model = Model.load(config.model, config.backend, threads, preset=config.preset)
+        model = Model.load(str(config.model), config.backend, threads, preset=config.preset)
         self.backends[task] = model.backend
         if model.task != task:
             raise InputError(f"{config.model}: a {model.task} model, where one for {task} is needed")

@@ -40,8 +40,8 @@ def setup_of(
     stored["outputs"] = [without_passwords(address) for address in config.outputs]
     for camera in stored["cameras"]:
         camera["source"] = without_passwords(camera["source"])
-    for name in MODELS:
-        if stored[name]:
+    for name in (*MODELS, "stereo"):
+        if stored[name] and stored[name]["model"]:
             stored[name]["model"] = str(Path(stored[name]["model"]).absolute())
     cameras = [
         CameraSetup(
@@ -88,12 +88,15 @@ def _under(given: Any, recorded: BaseModel, keys: set[str]) -> Any:
 
 
 def _check_models(path: Path, merged: Config, given: Config, wanted: bool) -> None:
-    for name in MODELS:
-        if not wanted:
+    if not wanted:
+        merged.stereo = merged.stereo.model_copy(update={"model": None})
+        for name in MODELS:
             setattr(merged, name, None)
-        elif (model := getattr(merged, name)) and not getattr(given, name) and not model.model.is_file():
+    for name in (*MODELS, "stereo"):
+        file, asked = (getattr(getattr(each, name), "model", None) for each in (merged, given))
+        if file and not asked and not file.is_file():
             raise InputError(
-                f"{path}: was recorded with {model.model}, which is not here; "
+                f"{path}: was recorded with {file}, which is not here; "
                 f"name it with --{name}, or replay '{path}?models=false'"
             )
 

@@ -15,6 +15,7 @@ from kerbsight_runtime.protocols import Capturing, Source
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.scene.survey import Survey, Surveyor
 from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.stereo.network import NetworkMatcher
 
 MIN_LIFETIME_NS = 150_000_000
 STALL_MARGIN = 0.05  # of a lifetime, so that a stall is named before the last scene expires
@@ -36,7 +37,7 @@ class Camera:
         self,
         index: int,
         source: Source,
-        matcher: StereoMatcher,
+        matcher: StereoMatcher | NetworkMatcher,
         surveyor: Surveyor,
         health: ViewHealth,
         lifetime_ns: int | None = None,
@@ -94,7 +95,7 @@ class Camera:
             return Sighting(self, self.surveyor.blind(*faults), frame)
         try:
             with counters.timing("stereo"):
-                left, right = frame.views(on_gpu=self._matcher.backend == "cuda")
+                left, right = frame.views(on_gpu=self._matcher.backend != "cpu")
                 disparity = self._matcher(left, right)
         except Exception as error:
             if not self.source.live:

@@ -7,16 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from kerbsight.cli.model_options import Backend, ClassMap, Preset, Threads, parse_class_map
+from kerbsight.cli.model_options import Backend, ClassMap, Preset, StereoModel, Threads, parse_class_map
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
+from kerbsight_runtime.errors import InputError
 
 
 def command(
     model: Annotated[
         str, typer.Argument(help="An exported model, or the word stereo for the stereo matcher.")
     ],
-    data: Annotated[Path, typer.Argument(help="A labelled data set's folder.")],
+    data: Annotated[Path | None, typer.Argument(help="A labelled data set's folder.")] = None,
+    stereo: StereoModel = None,
     split: Annotated[str | None, typer.Option(help="The split. By default, the validation split.")] = None,
     class_map: ClassMap = None,
     max_disparity: Annotated[int, typer.Option(help="How far the stereo matcher searches, in pixels.")] = 128,
@@ -28,10 +30,14 @@ def command(
     """Score a model or the stereo matcher on COCO, YOLO, KITTI, Middlebury, CamVid, Cityscapes or masks."""
     from kerbsight_export.evaluation import evaluate
     from kerbsight_runtime.models.model import Model
-    from kerbsight_runtime.stereo.matcher import StereoMatcher
+    from kerbsight_runtime.stereo.network import open_matcher
 
+    if stereo and data is None:
+        model, data = "stereo", Path(model)
+    if data is None or (stereo and model != "stereo"):
+        raise InputError("give one model and a data set: MODEL DATA, or --stereo MODEL DATA")
     run = (
-        StereoMatcher(max_disparity, threads or 1, backend=backend)
+        open_matcher(stereo, max_disparity, threads or 1, backend, preset)
         if model == "stereo"
         else Model.load(model, backend, threads, preset=preset)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from kerbsight_runtime.errors import InputError
 
 Backend = Annotated[str, typer.Option(help="The back end; auto takes the best that is present.")]
 Preset = Annotated[str | None, typer.Option(help="Only for a TensorRT plan that was built elsewhere.")]
+StereoModel = Annotated[Path | None, typer.Option(help="An exported stereo network, in the matcher's place.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=256, help="CPU threads. By default, one a core.")]
 ClassMap = Annotated[
     list[str] | None,

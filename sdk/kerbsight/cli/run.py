@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kerbsight.cli.calibration_options import BaselineOption, RectifiedFlag, ResizedFromOption, hints_of
+from kerbsight.cli.model_options import StereoModel
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
 from kerbsight_runtime.errors import InputError, KerbsightError
 
@@ -30,6 +31,7 @@ def command(
     rectified: RectifiedFlag = False,
     detector: Annotated[Path | None, typer.Option(help="An exported detection model.")] = None,
     segmenter: Annotated[Path | None, typer.Option(help="An exported segmentation model.")] = None,
+    stereo: StereoModel = None,
     output: Annotated[
         list[str] | None,
         typer.Option(
@@ -50,7 +52,7 @@ def command(
     from kerbsight.pipeline import Pipeline
 
     camera = {"source": source, "calibration": calib, **asdict(hints_of(baseline_m, resized_from, rectified))}
-    settings = _settings(config, camera, {"detector": detector, "segmenter": segmenter})
+    settings = _settings(config, camera, {"detector": detector, "segmenter": segmenter, "stereo": stereo})
     settings.record = record or settings.record
     settings.outputs = output or settings.outputs
     settings.paced |= paced
