@@ -1,10 +1,15 @@
 """The real NVRTC, which needs no GPU."""
 
+import pickle
+import subprocess
+import sys
+
 import pytest
 
-from conftest import library
+from conftest import library, unavailable
 from kerbsight_runtime.cuda import compiler, preprocess, remap, stereo, stream
 from kerbsight_runtime.cuda.driver import CudaError
+from simulated_gpu import TOOLS
 
 library("cuda.bindings")
 PROGRAMS = {
@@ -26,6 +31,25 @@ def test_the_kernels_compile_for_orin_and_h100(program, capability):
     cubin = compiler.compile_cubin(program.source(), capability)
     assert cubin.startswith(b"\x7fELF") and program.kernel_names()
     assert all(f".text.{name}\0".encode() in cubin for name in program.kernel_names())
+
+
+WITH_OLD_NVRTC = """
+import ctypes, pickle, sys
+for name in ("libnvrtc-builtins.so.12.2", "libnvrtc.so.12"):
+    ctypes.CDLL(f"{sys.argv[1]}/nvidia/cuda_nvrtc/lib/{name}")
+from kerbsight_runtime.cuda import compiler
+assert compiler.version() == (12, 2)
+for program in pickle.load(sys.stdin.buffer):
+    compiler.compile_cubin(program.source(), (8, 7))
+"""
+
+
+def test_the_oldest_jetpacks_nvrtc_compiles_them_too():
+    if not (TOOLS / "nvrtc-12.2/done").exists():
+        unavailable("NVRTC 12.2 is not installed; run .ci/gpu-tools")
+    command = [sys.executable, "-c", WITH_OLD_NVRTC, TOOLS / "nvrtc-12.2"]
+    done = subprocess.run(command, input=pickle.dumps(list(PROGRAMS.values())), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_a_cubin_is_kept_for_its_source_and_gpu_and_remade_if_damaged(cache, monkeypatch):

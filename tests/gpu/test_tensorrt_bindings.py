@@ -8,6 +8,7 @@ import inspect
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ import pytest
 
 import kerbsight as ks
 from conftest import unavailable
+from kerbsight_runtime.images import list_images
 from onnx_models import embedder, graph, node, picture_folder, saved, segmenter, stereo_network
 from simulated_gpu import TOOLS
 from simulated_gpu.tensorrt import VERSIONS, stand_in
@@ -116,6 +118,20 @@ def built_by_rtx(*paths):
 def test_the_real_builder_takes_each_task_in_each_precision(every_export):
     sizes = built_by_rtx(*every_export)
     assert all(isinstance(size, int) and size > 1000 for size in sizes), sizes
+
+
+def test_the_real_builder_takes_trained_models(data, tmp_path):
+    """TwinLiteNet takes too long to calibrate here."""
+    (images := tmp_path / "images").mkdir()
+    for image in list_images(data / "coco/images")[:32]:
+        shutil.copy(image, images)
+    paths = [tmp_path / f"{name}.onnx" for name in ("twinlitenet", "fp32", "fp16", "int8")]
+    ks.export(data / "models/twinlitenet.onnx", paths[0], preset="twinlitenet", threads=1)
+    for path in paths[1:]:
+        options = {"precision": path.stem, "calibration_data": images, "allowance": 100, "threads": 1}
+        ks.export(data / "models/yolox_nano.onnx", path, preset="yolox", **options)
+    sizes = built_by_rtx(*paths)
+    assert all(isinstance(size, int) and size > 10**6 for size in sizes), sizes
 
 
 def test_the_real_builders_errors_name_the_cause(tmp_path):

@@ -52,7 +52,14 @@ INLINE int offset(int before, int best, int after, int steps) {
 
 // The sum over four bytes of a weight times their capped difference.
 INLINE int differences(unsigned one, unsigned other, unsigned caps, unsigned weights) {
-  return __dp4a(__vminu4(__vabsdiffu4(one, other), caps), weights, 0u);
+  const unsigned capped = __vminu4(__vabsdiffu4(one, other), caps);
+#ifdef __CUDA_ARCH__
+  unsigned sum;  // JetPack 6.0's NVRTC lacks __dp4a
+  asm("dp4a.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(capped), "r"(weights));
+  return sum;
+#else
+  return __dp4a(capped, weights, 0u);
+#endif
 }
 
 INLINE int median3(int a, int b, int c) { return max(min(a, b), min(max(a, b), c)); }
