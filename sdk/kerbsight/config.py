@@ -170,8 +170,10 @@ class Config(Section):
             if camera.mask and camera.mask.image:
                 camera.mask.image = anchor(camera.mask.image)
         config.record = config.record and anchor(config.record)
-        for model in filter(None, (config.detector, config.segmenter, config.stereo)):
-            model.model = model.model and anchor(model.model)
+        models: list[ModelConfig | StereoConfig | None] = [config.detector, config.segmenter, config.stereo]
+        for model in filter(None, models):
+            if model.model:
+                model.model = anchor(model.model)
             if model.preset and Path(model.preset).suffix:
                 model.preset = str(anchor(model.preset))
         for index, address in enumerate(config.outputs):

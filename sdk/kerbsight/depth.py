@@ -100,9 +100,11 @@ def fuse_sequence(
 
 
 def _frames(source: Source) -> Iterator[Frame]:
+    """Of a stored source, which a simulated clock lets give every frame."""
     source.open(clock := SimulatedClock())
     while True:
         try:
-            yield source.read(clock.now_ns())
+            if frame := source.read(clock.now_ns()):
+                yield frame
         except EndOfSource:
             return

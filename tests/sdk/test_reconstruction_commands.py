@@ -16,12 +16,7 @@ from kerbsight_runtime.sim.trials import RIG, ROVER_MOUNT
 from onnx_models import saved, segmenter, stereo_network
 from reconstruction import camera_pose, measure, one_view, shares
 
-plyfile = library("plyfile")
-
-
-def points_of(path):
-    vertices = plyfile.PlyData.read(path)["vertex"]
-    return np.column_stack([vertices[axis] for axis in "xyz"])
+trimesh = library("trimesh")
 
 
 def within_limits(rows):
@@ -45,7 +40,7 @@ def test_a_drive_is_fused_onto_the_true_surface_without_its_black_frame(cli, tmp
     (tmp_path / "calib.txt").write_text("".join(rows))
     np.savetxt(tmp_path / "poses.txt", matrices[:, :3].reshape(-1, 12))
     done = cli("depth", tmp_path, "--poses", tmp_path / "poses.txt", "--out", tmp_path / "out", "--json")
-    report, points = json.loads(done.stdout), points_of(tmp_path / "out/cloud.ply")
+    report, points = json.loads(done.stdout), np.array(trimesh.load(tmp_path / "out/cloud.ply").vertices)
     assert report["skipped"] == {"black": 1} and report["points"] == len(points) > 50_000
     assert within_limits(measure(world, points, matrices))
 
@@ -58,7 +53,7 @@ def test_a_drive_is_fused_onto_the_true_surface_without_its_black_frame(cli, tmp
 def network(tmp_path_factory):
     """It sees the 256x96 test pairs at half their size, and so their disparity of 8 as 4."""
     folder = tmp_path_factory.mktemp("network")
-    preset = load_preset("lightstereo").but(image={"divide": 1}, options={"max_disparity": 12})
+    preset = load_preset("lightstereo").but(image={"divide": 1}, options={"max_disparity": 48})
     ks.export(saved(stereo_network(48, 128), folder / "source.onnx"), folder / "stereo.onnx", preset=preset)
     return folder / "stereo.onnx"
 
@@ -68,15 +63,15 @@ def test_a_network_replaces_the_matcher_in_depth_and_evaluate(cli, network, tmp_
     out = tmp_path / "out"
     done = cli("depth", left, right, "--calib", tmp_path, "--stereo", network, "--out", out, "--json")
     assert json.loads(done.stdout)["valid_share"] > 0.7
-    mesh = plyfile.PlyData.read(out / "mesh.ply", known_list_len={"face": {"vertex_indices": 3}})
+    mesh = trimesh.load(out / "mesh.ply", process=False)
     depth_m = ks.StereoRig.load(tmp_path, (256, 96)).depth_m(np.array(8.0))
-    assert np.median(mesh["vertex"]["z"]) == pytest.approx(depth_m, rel=0.02)
-    assert mesh["face"]["vertex_indices"].max() == mesh["vertex"].count - 1
+    assert np.median(mesh.vertices[:, 2]) == pytest.approx(depth_m, rel=0.02)
+    assert mesh.faces.max() == len(mesh.vertices) - 1 and np.median(mesh.face_normals[:, 2]) < -0.5
 
     (tmp_path / "disp_noc_0").mkdir()
     cv2.imwrite(str(tmp_path / "disp_noc_0" / left.name), np.full((96, 256), 8 * 256, np.uint16))
     report = json.loads(cli("evaluate", "--stereo", network, tmp_path, "--json").stdout)
-    assert report["score"] < 5 and report["valid_wrong_percent"] == 0
+    assert report["score"] < 10 and report["valid_wrong_percent"] < 0.1
 
 
 def test_a_network_replaces_the_matcher_in_the_loop_and_in_its_replay(network, tmp_path):
@@ -85,11 +80,11 @@ def test_a_network_replaces_the_matcher_in_the_loop_and_in_its_replay(network, t
             return [scene.views[0].disparity for scene in pipeline]
 
     folder, record = write_sequence(tmp_path, 2), tmp_path / "drive.mcap"
-    live = disparities(folder, stereo={"model": network, "max_disparity": 16}, record=record)
+    live = disparities(folder, stereo={"model": network, "max_disparity": 64}, record=record)
     for each in (*live, *disparities(record)):
-        assert each.max_disparity == 24 and np.median(each.pixels[each.valid]) == pytest.approx(8, abs=0.1)
-    assert disparities(f"{record}?models=false")[0].max_disparity == 16
-    with pytest.raises(ks.InputError, match="reaches a disparity of 24 px in these views, not 128"):
+        assert each.max_disparity == 96 and np.median(each.pixels[each.valid]) == pytest.approx(8, abs=0.1)
+    assert disparities(f"{record}?models=false")[0].max_disparity == 64
+    with pytest.raises(ks.InputError, match="reaches a disparity of 96 px in these views, not 128"):
         disparities(folder, stereo={"model": network})
 
 

@@ -46,7 +46,7 @@ def _check_header(path: PathLike, number: int, line: str) -> None:
 def _pose(numbers: np.ndarray) -> np.ndarray:
     if len(numbers) not in (8, 12, 16):
         raise ValueError(
-            f"has {len(numbers)} numbers; a pose has 12 or 16 (a matrix by rows) or 8 (time x y z qx qy qz qw)"
+            f"has {len(numbers)} numbers, not 12 or 16 (a matrix by rows) or 8 (time x y z qx qy qz qw)"
         )
     if not np.isfinite(numbers).all():
         raise ValueError("a number is not finite")

@@ -52,4 +52,4 @@ def _core_fits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _without_specks(mask: np.ndarray) -> np.ndarray:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
-    return mask & (stats[:, cv2.CC_STAT_AREA] >= MIN_PATCH_PX)[labels]
+    return mask & (stats[:, cv2.CC_STAT_AREA] >= MIN_PATCH_PX)[np.asarray(labels, np.int32)]

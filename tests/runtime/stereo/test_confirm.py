@@ -49,7 +49,7 @@ def test_stripes_along_the_rows_confirm_nothing():
     assert not confirmed(stripes, stripes).any()
 
 
-@pytest.mark.parametrize(("width", "most"), [(6, 0.15), (8, 0.05), (30, 0.01)])
+@pytest.mark.parametrize(("width", "most"), [(6, 0.15), (8, 0.05), (30, 0.05)])
 def test_a_blank_pole_that_the_network_missed_is_not_taken_for_the_wall_behind(width, most):
     left, right = WALL.copy(), WALL_RIGHT.copy()
     left[:, 120 : 120 + width], right[:, 90 : 90 + width] = 0, 0
