@@ -1,6 +1,7 @@
 """Preprocessing and rectification, against OpenCV on the CPU."""
 
 import platform
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -104,3 +105,13 @@ def test_a_frame_that_the_gpu_rectified_is_not_uploaded_again(simulated, euroc):
     with Stream(the_gpu()) as stream:
         right = stream.fetch(views[1])
     np.testing.assert_array_equal(right, frame.right)
+
+
+def test_a_pipeline_with_lenses_gives_the_cpus_scenes(gpu, data):
+    def scenes(backend):
+        camera = {"source": str(data / "sequences/euroc/mav0"), "scale": 0.5}
+        with ks.Pipeline(ks.Config(cameras=[camera], stereo={"backend": backend})) as pipeline:
+            return [ks.scene_to_json(scene) for scene in islice(pipeline, 2)]
+
+    ours = scenes("cuda")
+    assert ours == scenes("cpu") and len(ours) == 2

@@ -123,6 +123,13 @@ def test_a_block_is_reused_only_when_nobody_holds_it(adapter):
     assert to_device(VALUES).address == address
 
 
+def test_arrays_of_ever_new_sizes_share_a_few_blocks(simulated):
+    before = simulated("allocations")
+    for length in range(50_000, 100_000, 250):
+        to_device(np.zeros(length, np.uint8))
+    assert simulated("allocations") - before <= 10
+
+
 def test_idle_memory_is_given_back_whichever_thread_drops_it(simulated, monkeypatch):
     held = [the_gpu().memory(2**20, pinned) for pinned in (False, True)]
     gc.collect()

@@ -89,7 +89,8 @@ static const unsigned* exchange(unsigned mask, unsigned value) {
 
 // False if some threads wait for others that have ended.
 static bool run_block(bool backwards) {
-  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibres[thread].done = false, fibres[thread].shuffles = 0;
+  for (unsigned thread = 0; thread < blockDim.x; ++thread)
+    fibres[thread].done = false, fibres[thread].shuffles = 0;
   while (true) {
     const unsigned long before = progress;
     bool done = true;
@@ -114,7 +115,8 @@ static void launch(void (*body)(const void*), const void* job, const unsigned* g
   for (unsigned i = 0; i < blocks; ++i) {
     const unsigned block = backwards ? blocks - 1 - i : i;
     blockIdx = {block % grid[0], block / grid[0] % grid[1], block / grid[0] / grid[1]};
-    if (!run_block(backwards)) fputs("a barrier or shuffle waits for a thread that has ended\n", stderr), abort();
+    if (!run_block(backwards))
+      fputs("a barrier or shuffle waits for a thread that has ended\n", stderr), abort();
   }
 }
 
@@ -130,17 +132,19 @@ static int atomic(int* address, Operation operation) {
 template <class Operation>
 static unsigned each_byte(unsigned a, unsigned b, Operation operation) {
   unsigned result = 0;
-  for (int shift = 0; shift < 32; shift += 8) result |= unsigned(operation(a >> shift & 255, b >> shift & 255)) << shift;
+  for (int shift = 0; shift < 32; shift += 8)
+    result |= unsigned(operation(a >> shift & 255, b >> shift & 255)) << shift;
   return result;
 }
 
 }  // namespace shim
 
 // What the simulated driver finds for a kernel.
-#define EXPORT(name, Job)                                                                                         \
-  extern "C" const unsigned long name##_bytes = sizeof(Job);                                                      \
-  extern "C" void name##_launch(const void* job, const unsigned* grid, unsigned threads) {                        \
-    shim::launch([](const void* argument) { name(*static_cast<const Job*>(argument)); }, job, grid, threads); \
+#define EXPORT(name, Job)                                                                           \
+  extern "C" const unsigned long name##_bytes = sizeof(Job);                                        \
+  extern "C" void name##_launch(const void* job, const unsigned* grid, unsigned threads) {          \
+    shim::launch([](const void* argument) { name(*static_cast<const Job*>(argument)); }, job, grid, \
+                 threads);                                                                          \
   }
 
 inline int min(int a, int b) { return a < b ? a : b; }
@@ -153,13 +157,17 @@ int max(int, unsigned) = delete;
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 template <class T>
-T __ldg(const T* address) { return *address; }
+T __ldg(const T* address) {
+  return *address;
+}
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __float2int_rn(float x) { return int(std::nearbyint(x)); }
-inline unsigned __vminu4(unsigned a, unsigned b) { return shim::each_byte(a, b, [](int x, int y) { return min(x, y); }); }
+inline unsigned __vminu4(unsigned a, unsigned b) {
+  return shim::each_byte(a, b, [](int x, int y) { return min(x, y); });
+}
 inline unsigned __vabsdiffu4(unsigned a, unsigned b) {
   return shim::each_byte(a, b, [](int x, int y) { return abs(x - y); });
 }
@@ -169,7 +177,9 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
 }
 
 inline void __syncthreads() { shim::meet(shim::block_barrier, blockDim.x); }
-inline unsigned __shfl_sync(unsigned mask, unsigned value, int lane) { return shim::exchange(mask, value)[lane & 31]; }
+inline unsigned __shfl_sync(unsigned mask, unsigned value, int lane) {
+  return shim::exchange(mask, value)[lane & 31];
+}
 inline unsigned __shfl_up_sync(unsigned mask, unsigned value, int by) {
   const int lane = threadIdx.x % 32;
   return __shfl_sync(mask, value, lane >= by ? lane - by : lane);
@@ -185,8 +195,12 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return bits;
 }
 
-inline int atomicAdd(int* address, int value) { return shim::atomic(address, [=](int old) { return old + value; }); }
-inline int atomicMin(int* address, int value) { return shim::atomic(address, [=](int old) { return min(old, value); }); }
+inline int atomicAdd(int* address, int value) {
+  return shim::atomic(address, [=](int old) { return old + value; });
+}
+inline int atomicMin(int* address, int value) {
+  return shim::atomic(address, [=](int old) { return min(old, value); });
+}
 inline int atomicCAS(int* address, int expected, int value) {
   return shim::atomic(address, [=](int old) { return old == expected ? value : old; });
 }

@@ -20,8 +20,17 @@
 
 namespace {
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, INVALID_CONTEXT = 201,
-              NOT_FOUND = 500, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
+enum Status {
+  OK = 0,
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  NO_DEVICE = 100,
+  INVALID_IMAGE = 200,
+  INVALID_CONTEXT = 201,
+  NOT_FOUND = 500,
+  CAPTURE_UNSUPPORTED = 900,
+  CAPTURE_INVALIDATED = 901
+};
 constexpr size_t MEMORY_BYTES = size_t(8) << 30;
 
 using Work = std::vector<std::function<void()>>;
@@ -51,7 +60,9 @@ size_t rounded(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * u
 Stream& stream_of(Stream* handle) { return uintptr_t(handle) <= 2 ? default_stream : *handle; }
 
 template <class T, class U>
-int give(T* target, U value) { return *target = value, OK; }
+int give(T* target, U value) {
+  return *target = value, OK;
+}
 
 bool holds(const void* address, size_t bytes, bool pinned) {
   const std::lock_guard<std::mutex> guard(tables);
@@ -70,7 +81,7 @@ int allocate(char** address, size_t bytes, bool pinned) {
   mprotect(start, inner, PROT_READ | PROT_WRITE);
   memset(start, 0xa5, inner);
   const std::lock_guard<std::mutex> guard(tables);
-  blocks[ *address = start + inner - rounded(bytes, 256)] = {bytes, pinned};
+  blocks[*address = start + inner - rounded(bytes, 256)] = {bytes, pinned};
   return OK;
 }
 
@@ -118,24 +129,34 @@ int cuDriverGetVersion(int* version) { return give(version, 12060); }
 int cuGetErrorName(int status, const char** name) {
   return give(name, status == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR");
 }
-int cuGetErrorString(int status, const char** text) { return give(text, status == OUT_OF_MEMORY ? "out of memory" : "refused"); }
+int cuGetErrorString(int status, const char** text) {
+  return give(text, status == OUT_OF_MEMORY ? "out of memory" : "refused");
+}
 int cuDeviceGet(int* device, int ordinal) { return ordinal ? INVALID_VALUE : give(device, 0); }
 int cuDeviceGetName(char* name, int length, int) { return strncpy(name, "Simulated GPU", length), OK; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, MEMORY_BYTES); }
 int cuDeviceComputeCapability(int* major, int* minor, int) { return *major = 8, give(minor, 7); }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
-  return give(value, attribute == 76 ? 7 : attribute == 16 || attribute == 75 ? 8 : 1024);  // minor; cores, major
+  return give(value, attribute == 76                      ? 7
+                     : attribute == 16 || attribute == 75 ? 8
+                                                          : 1024);  // minor; cores, major
 }
 
 int cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &primary_context); }
 int cuDevicePrimaryCtxRelease_v2(int) { return OK; }
 int cuCtxDetach(void*) { return --contexts, OK; }
 int cuCtxGetDevice(int* device) { return give(device, 0); }
-int cuCtxPushCurrent_v2(void* context) { return context == &primary_context ? (++contexts, OK) : INVALID_CONTEXT; }
-int cuCtxPopCurrent_v2(void** context) { return contexts ? (--contexts, give(context, &primary_context)) : INVALID_CONTEXT; }
+int cuCtxPushCurrent_v2(void* context) {
+  return context == &primary_context ? (++contexts, OK) : INVALID_CONTEXT;
+}
+int cuCtxPopCurrent_v2(void** context) {
+  return contexts ? (--contexts, give(context, &primary_context)) : INVALID_CONTEXT;
+}
 
 int cuMemAlloc_v2(char** address, size_t bytes) { return ++allocations, allocate(address, bytes, false); }
-int cuMemHostAlloc(char** address, size_t bytes, unsigned) { return ++allocations, allocate(address, bytes, true); }
+int cuMemHostAlloc(char** address, size_t bytes, unsigned) {
+  return ++allocations, allocate(address, bytes, true);
+}
 int cuMemFree_v2(char* address) { return release(address, false); }
 int cuMemFreeHost(char* address) { return release(address, true); }
 
@@ -151,7 +172,10 @@ int cuMemcpyDtoDAsync_v2(void* target, const void* source, size_t bytes, Stream*
   return copy(target, source, bytes, stream, on_device(target, bytes) && on_device(source, bytes));
 }
 
-int cuStreamCreate(Stream** stream, unsigned) { return contexts ? give(stream, new Stream) : INVALID_CONTEXT; }
+int cuStreamCreate(Stream** stream, unsigned) {
+  return contexts ? give(stream, new Stream) : INVALID_CONTEXT;
+}
+int cuStreamCreateWithPriority(Stream** stream, unsigned flags, int) { return cuStreamCreate(stream, flags); }
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, OK; }
 int cuStreamSynchronize(Stream* handle) {
   if (!contexts) return INVALID_CONTEXT;
@@ -166,7 +190,9 @@ int cuStreamSynchronize(Stream* handle) {
   for (const auto& step : work) step();
   return OK;
 }
-int cuLaunchHostFunc(Stream* stream, void (*function)(void*), void* data) { return queue(stream, [=] { function(data); }); }
+int cuLaunchHostFunc(Stream* stream, void (*function)(void*), void* data) {
+  return queue(stream, [=] { function(data); });
+}
 
 int cuModuleLoadData(void** module, const char* path) {
   if (!contexts) return INVALID_CONTEXT;
@@ -179,13 +205,15 @@ int cuModuleLoadDataEx(void** module, const char* path, unsigned count, int*, vo
 int cuModuleUnload(void*) { return OK; }
 int cuFuncSetBlockShape(Kernel*, int, int, int) { return OK; }
 int cuModuleGetFunction(Kernel** kernel, void* module, const char* name) {
-  void *launch = dlsym(module, (name + std::string("_launch")).c_str()), *bytes = dlsym(module, (name + std::string("_bytes")).c_str());
+  void *launch = dlsym(module, (name + std::string("_launch")).c_str()),
+       *bytes = dlsym(module, (name + std::string("_bytes")).c_str());
   return launch ? give(kernel, new Kernel{decltype(Kernel::launch)(launch), *(size_t*)bytes}) : NOT_FOUND;
 }
 
 int cuLaunchKernel(Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
                    unsigned threads_z, unsigned, Stream* stream, char** parameters, char** extra) {
-  if (!x || !y || !z || y > 65535 || z > 65535 || !threads || threads > 128 || threads_y * threads_z != 1) return INVALID_VALUE;
+  if (!x || !y || !z || y > 65535 || z > 65535 || !threads || threads > 128 || threads_y * threads_z != 1)
+    return INVALID_VALUE;
   if (!parameters && *(size_t*)extra[3] != kernel->bytes) return INVALID_VALUE;
   const std::string job(parameters ? parameters[0] : extra[1], kernel->bytes);
   ++kernel_launches;
@@ -200,7 +228,9 @@ int cuStreamEndCapture(Stream* stream, Work** graph) {
   *graph = stream->captured, stream->captured = nullptr;
   return !*graph ? INVALID_VALUE : stream->spoilt ? CAPTURE_INVALIDATED : OK;
 }
-int cuGraphInstantiateWithFlags(Work** ready, Work* graph, unsigned long long) { return give(ready, new Work(*graph)); }
+int cuGraphInstantiateWithFlags(Work** ready, Work* graph, unsigned long long) {
+  return give(ready, new Work(*graph));
+}
 int cuGraphDestroy(Work* graph) { return delete graph, OK; }
 int cuGraphExecDestroy(Work* graph) { return delete graph, OK; }
 int cuGraphLaunch(Work* graph, Stream* stream) {

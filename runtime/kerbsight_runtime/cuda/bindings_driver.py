@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from kerbsight_runtime.cuda.driver import NON_BLOCKING, RELAXED_CAPTURE, CudaError, GpuInfo, Grid
+from kerbsight_runtime.cuda.driver import NON_BLOCKING, RELAXED_CAPTURE, URGENT, CudaError, GpuInfo, Grid
 
 
 def _call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
@@ -56,8 +56,8 @@ class Adapter:
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         _call(cu.cuMemcpyDtoDAsync, target, source, nbytes, stream)
 
-    def create_stream(self) -> int:
-        return int(_call(cu.cuStreamCreate, NON_BLOCKING))
+    def create_stream(self, urgent: bool) -> int:
+        return int(_call(cu.cuStreamCreateWithPriority, NON_BLOCKING, URGENT if urgent else 0))
 
     def destroy_stream(self, stream: int) -> None:
         _call(cu.cuStreamDestroy, stream)

@@ -11,6 +11,7 @@ from kerbsight_runtime.errors import KerbsightError
 Grid = tuple[int, int, int]
 
 NON_BLOCKING = 1  # a stream that does not wait for the default stream
+URGENT = -100  # a stream priority, which CUDA clamps to the highest that it has
 DEFAULT_STREAM = 1  # CU_STREAM_LEGACY
 RELAXED_CAPTURE = 2  # what other code does meanwhile does not spoil a capture
 
@@ -48,7 +49,9 @@ class Driver(Protocol):
     def download(self, host: int, device: int, nbytes: int, stream: int) -> None: ...
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None: ...
 
-    def create_stream(self) -> int: ...
+    def create_stream(self, urgent: bool) -> int:
+        """An urgent stream's kernels go ahead of the others', where the library can say so."""
+
     def destroy_stream(self, stream: int) -> None: ...
     def synchronize(self, stream: int) -> None:
         """Also takes a stream that another library made."""

@@ -69,8 +69,8 @@ class Adapter:
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         _call(cu.memcpy_dtod_async, target, source, nbytes, self._streams[stream])
 
-    def create_stream(self) -> int:
-        stream = _call(cu.Stream, NON_BLOCKING)
+    def create_stream(self, urgent: bool) -> int:
+        stream = _call(cu.Stream, NON_BLOCKING)  # it takes no priority
         self._streams[stream.handle] = stream
         return stream.handle
 

@@ -31,7 +31,7 @@ class CudaRemap:
     """The result stays on the GPU too, so a frame that is made of it needs no upload."""
 
     def __init__(self) -> None:
-        self._stream = Stream(the_gpu())
+        self._stream = Stream(the_gpu(), urgent=True)
         self._kernel = self._stream.gpu.kernels(PROGRAM)["remap"]
         self._uploaded: deque[tuple[Maps, list[DeviceArray]]] = deque(maxlen=2)  # one for each view
 

@@ -126,7 +126,7 @@ class Workspace:
 
 class CudaMatcher:
     def __init__(self, max_disparity: int) -> None:
-        self.max_disparity, self.stream = max_disparity, Stream(the_gpu())
+        self.max_disparity, self.stream = max_disparity, Stream(the_gpu(), urgent=True)
         self.workspace: Workspace | None = None
 
     def __call__(

@@ -34,8 +34,14 @@ class _Gather(ctypes.Structure):
     )
 
 
-def blocks(count: int, threads: int = THREADS) -> int:
-    return -(-count // threads)
+def blocks(count: int, each: int = THREADS) -> int:
+    return -(-count // each)
+
+
+def _size_class(nbytes: int) -> int:
+    """Four sizes for each doubling, so that crops and outputs of ever new sizes find a block in the pool."""
+    step = max(2 ** nbytes.bit_length() // 8, 4096)
+    return blocks(nbytes, step) * step
 
 
 class Graph:
@@ -47,10 +53,10 @@ class Graph:
 class Stream:
     """Work is queued inside `with stream:`, by one thread at a time, and is done when the block ends."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, urgent: bool = False) -> None:
         self.gpu, self._driver = gpu, gpu.driver
         with gpu:
-            self.handle = self._driver.create_stream()
+            self.handle = self._driver.create_stream(urgent)
         gpu.release_with(self, partial(self._driver.destroy_stream, self.handle))
         self._lock = threading.Lock()
         self._in_use: list[object] = []  # memory that queued work touches
@@ -85,7 +91,8 @@ class Stream:
         if isinstance(array, DeviceArray):
             self._in_use.append(array)
             return array
-        self.put(target := self.empty(array.shape, array.dtype), array)
+        memory = self.gpu.memory(_size_class(array.nbytes))
+        self.put(target := DeviceArray.packed(memory.address, array.shape, array.dtype, memory), array)
         return target
 
     def put(self, target: DeviceArray, source: np.ndarray | DeviceArray) -> None:
@@ -136,6 +143,6 @@ class Stream:
         self._driver.launch_graph(graph.handle, self.handle)
 
     def _pinned(self, like: DeviceArray) -> np.ndarray:
-        memory = self.gpu.memory(like.nbytes, pinned=True)
+        memory = self.gpu.memory(_size_class(like.nbytes), pinned=True)
         self._in_use.append(memory)
-        return np.asarray(memory).view(like.dtype).reshape(like.shape)
+        return np.asarray(memory)[: like.nbytes].view(like.dtype).reshape(like.shape)

@@ -27,8 +27,8 @@ INLINE Taps taps(int at, int from, int to, bool horizontal) {
   const float place = float((2 * at + 1) * from - to) / float(2 * to);
   const int whole = int(floorf(place));
   const float part = horizontal && (whole < 0 || whole >= from - 1) ? 0.0f : place - float(whole);
-  return {clamped(whole, 0, from - 1), clamped(whole + 1, 0, from - 1), __float2int_rn((1.0f - part) * 2048.0f),
-          __float2int_rn(part * 2048.0f)};
+  return {clamped(whole, 0, from - 1), clamped(whole + 1, 0, from - 1),
+          __float2int_rn((1.0f - part) * 2048.0f), __float2int_rn(part * 2048.0f)};
 }
 
 template <class Source>
@@ -58,11 +58,16 @@ INLINE unsigned short half_bits(float value) {
 }
 
 INLINE void store(const Feed& job, Index i, float value) {
-  if (job.is_float && job.item_bytes == 4) static_cast<float*>(job.tensor)[i] = value;
-  else if (job.is_float) static_cast<unsigned short*>(job.tensor)[i] = half_bits(value);
-  else if (job.item_bytes == 1) static_cast<Byte*>(job.tensor)[i] = Byte(int(value));
-  else if (job.item_bytes == 4) static_cast<int*>(job.tensor)[i] = int(value);
-  else static_cast<Index*>(job.tensor)[i] = int(value);
+  if (job.is_float && job.item_bytes == 4)
+    static_cast<float*>(job.tensor)[i] = value;
+  else if (job.is_float)
+    static_cast<unsigned short*>(job.tensor)[i] = half_bits(value);
+  else if (job.item_bytes == 1)
+    static_cast<Byte*>(job.tensor)[i] = Byte(int(value));
+  else if (job.item_bytes == 4)
+    static_cast<int*>(job.tensor)[i] = int(value);
+  else
+    static_cast<Index*>(job.tensor)[i] = int(value);
 }
 
 KERNEL(preprocess, Feed) {
@@ -70,7 +75,8 @@ KERNEL(preprocess, Feed) {
   if (x >= job.size.x) return;
   const Index pixel = Index(y) * job.size.x + x;
   const auto is_padding = [&](int u, int v) {
-    return unsigned(u - job.offset.x) >= unsigned(job.resized.x) || unsigned(v - job.offset.y) >= unsigned(job.resized.y);
+    return unsigned(u - job.offset.x) >= unsigned(job.resized.x) ||
+           unsigned(v - job.offset.y) >= unsigned(job.resized.y);
   };
   if (job.is_mask) return store(job, pixel, is_padding(x, y) ? 0.0f : 1.0f);
 

@@ -11,7 +11,8 @@ KERNEL(halve, Match) {
 #pragma unroll
     for (int i = -1; i <= 2; ++i) {
       const int row = min(2 * y + j, job.height - 1), column = clamped(2 * x + i, 0, job.width - 1);
-      const int blue = image.at(row, column, 0), green = image.at(row, column, 1), red = image.at(row, column, 2);
+      const int blue = image.at(row, column, 0), green = image.at(row, column, 1),
+                red = image.at(row, column, 2);
       const int level = (((blue + red + 1) >> 1) + green + 1) >> 1;
       const bool inside = i == 0 || i == 1;
       if (inside) grey[(2 * y + j) * 2 * job.cols + 2 * x + i] = level;
@@ -38,16 +39,19 @@ INLINE uint2 cell_features(const Match& job, const unsigned* colours, int y, int
 #pragma unroll
   for (int i = 0; i < 25; ++i) census = census << 1 | (at(i / 5 - 2, i % 5 - 2) < at(0, 0));
   const unsigned own = job.near(colours, y, x);
-  const int blue = (byte_of(own, 1) - byte_of(own, 2) + 256) >> 1, red = (byte_of(own, 3) - byte_of(own, 2) + 256) >> 1;
+  const int blue = (byte_of(own, 1) - byte_of(own, 2) + 256) >> 1,
+            red = (byte_of(own, 3) - byte_of(own, 2) + 256) >> 1;
   return make_uint2(census, gradient(at) | blue << 8 | red << 16);
 }
 
 // The census in byte 0 and the gradient in byte 2.
 INLINE unsigned pixel_features(const Match& job, const Byte* grey, int y, int x) {
   const auto at = [&](int down, int across) -> int {
-    return __ldg(grey + clamped(y + down, 0, 2 * job.rows - 1) * 2 * job.cols + clamped(x + across, 0, 2 * job.cols - 1));
+    return __ldg(grey + clamped(y + down, 0, 2 * job.rows - 1) * 2 * job.cols +
+                 clamped(x + across, 0, 2 * job.cols - 1));
   };
-  const int around[8] = {at(-1, -1), at(-1, 1), at(1, -1), at(1, 1), at(0, -2), at(0, -1), at(0, 1), at(0, 2)};
+  const int around[8] = {at(-1, -1), at(-1, 1), at(1, -1), at(1, 1),
+                         at(0, -2),  at(0, -1), at(0, 1),  at(0, 2)};
   unsigned census = 0;
 #pragma unroll
   for (int i = 0; i < 8; ++i) census = census << 1 | (around[i] < at(0, 0));

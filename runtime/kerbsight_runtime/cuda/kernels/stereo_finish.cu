@@ -5,7 +5,8 @@ KERNEL(settle, Match) {
   if (x >= job.cols) return;
   const int result = median9(job, job.fine, y, x);
   job.result[cell] = result;
-  job.evidence[cell] = job.sharpness[cell] >= (job.kept[cell] ? T_MIN_SHARPNESS : T_SURE_SHARPNESS) ? result : UNKEPT;
+  job.evidence[cell] =
+      job.sharpness[cell] >= (job.kept[cell] ? T_MIN_SHARPNESS : T_SURE_SHARPNESS) ? result : UNKEPT;
 }
 
 // Stands out on both sides, and runs on both ways along its length.
@@ -27,9 +28,11 @@ INLINE int rate(const Match& job, int y, int x) {
 #pragma unroll
   for (int i = 0; i < 49; ++i) {
     const int down = i / 7 - 3, across = i % 7 - 3;
-    votes += abs(job.near(job.evidence, y + 2 * down, x + 2 * across) - result) <= T_AGREE_STEP + T_AGREE_SLANT * abs(down);
+    votes += abs(job.near(job.evidence, y + 2 * down, x + 2 * across) - result) <=
+             T_AGREE_STEP + T_AGREE_SLANT * abs(down);
   }
-  const bool thin = sharpness >= T_THIN_MARGIN && (is_thin(job, y, x, 0, 8, 2, 0) || is_thin(job, y, x, 8, 0, 0, 4));
+  const bool thin =
+      sharpness >= T_THIN_MARGIN && (is_thin(job, y, x, 0, 8, 2, 0) || is_thin(job, y, x, 8, 0, 0, 4));
   const int leads = min(int(job.margins[cell]), T_MARGIN_CAP) + min(sharpness, T_SHARPNESS_CAP);
   return clamped(T_AGREE_WEIGHT * votes + leads, thin ? T_MIN_CONFIDENCE : 0, 255);
 }
@@ -44,7 +47,8 @@ KERNEL(finish, Match) {
   for (int i = 0; i < 4; ++i) {
     const int row = 2 * y + i / 2, column = 2 * x + i % 2, down = i / 2 ? 1 : -1, across = i % 2 ? 1 : -1;
     if (row >= job.height || column >= job.width) continue;
-    const int own = 16 * at(0, 0), blended = 9 * at(0, 0) + 3 * (at(down, 0) + at(0, across)) + at(down, across);
+    const int own = 16 * at(0, 0),
+              blended = 9 * at(0, 0) + 3 * (at(down, 0) + at(0, across)) + at(down, across);
     const int pixel = row * job.width + column;
     job.pixels[pixel] = float(abs(blended - own) < 160 ? blended : own) * (1.0f / 256);
     job.valid[pixel] = confidence >= T_MIN_CONFIDENCE;

@@ -77,8 +77,8 @@ INLINE int median9(const Match& job, const short* map, int y, int x) {
   return median3(lows, median3(middles[0], middles[1], middles[2]), highs);
 }
 
-// A recursion along a row or column. Each step rounds, so it cannot be a parallel scan. Loads are issued a batch ahead,
-// which leaves a chain of a few arithmetic instructions between one step and the next.
+// A recursion along a row or column. Each step rounds, so it cannot be a parallel scan. Loads are issued a
+// batch ahead, which leaves a chain of a few arithmetic instructions between one step and the next.
 template <int BATCH, class Load, class Step>
 INLINE void sweep(int count, Load load, Step step) {
   int at = 0;
@@ -108,7 +108,8 @@ struct Words {
 // Between the passes the strip stays in shared memory if it fits, so each cost is read and written once.
 // `mix(own, other, upper, lower, side)` is given a row, the row on that side, and the ties of the two.
 template <int LANES, int COUNT, class Tie, class Mix>
-INLINE void down_and_up(const Match& job, const unsigned* from, unsigned* to, const Tie* ties, int x, Mix mix) {
+INLINE void down_and_up(const Match& job, const unsigned* from, unsigned* to, const Tie* ties, int x,
+                        Mix mix) {
   constexpr bool FITS = COUNT == 1;
   constexpr int BATCH = COUNT <= 2 ? 8 : 2;
   __shared__ Words<COUNT> tile[FITS ? TALLEST : 1][THREADS];
@@ -138,7 +139,8 @@ INLINE void down_and_up(const Match& job, const unsigned* from, unsigned* to, co
       });
   if (top + last < end) target[last * cols * LANES] = done.costs;
   sweep<BATCH>(
-      top + last - begin, [&](int i) { return Row{strip(last - 1 - i), unsigned(__ldg(ties + (last - 1 - i) * cols))}; },
+      top + last - begin,
+      [&](int i) { return Row{strip(last - 1 - i), unsigned(__ldg(ties + (last - 1 - i) * cols))}; },
       [&](int i, const Row& row) {
         done = {mix(row.costs, done.costs, row.tie, done.tie, 1), row.tie};
         if (top + last - 1 - i < end) target[(last - 1 - i) * cols * LANES] = done.costs;

@@ -34,7 +34,8 @@ KERNEL(open_band, Match) {
   const auto word = [&](int i) { return packed(cost(2 * i), cost(2 * i + 1)); };
   uint4* costs = reinterpret_cast<uint4*>(job.fine_rows + Index(cell) * BAND_WORDS);
 #pragma unroll
-  for (int i = 0; i < BAND_WORDS; i += 4) costs[i / 4] = make_uint4(word(i), word(i + 1), word(i + 2), word(i + 3));
+  for (int i = 0; i < BAND_WORDS; i += 4)
+    costs[i / 4] = make_uint4(word(i), word(i + 1), word(i + 2), word(i + 3));
 }
 
 // Two cells' ties: that of the later one in the row or column has the weight between them.

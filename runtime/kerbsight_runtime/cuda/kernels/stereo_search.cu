@@ -1,4 +1,5 @@
-// The first stage: every second disparity of the whole range. Levels past LEVELS are padding that nothing reads.
+// The first stage: every second disparity of the whole range. Levels past LEVELS are padding that nothing
+// reads.
 
 INLINE int raw_cost(uint2 left, uint2 right) {
   constexpr unsigned CAPS = T_GRADIENT_CAP | T_CHROMA_CAP << 8 | T_CHROMA_CAP << 16;
@@ -7,7 +8,9 @@ INLINE int raw_cost(uint2 left, uint2 right) {
 }
 
 // own + scale(other - own, weight), with one multiply-add and one shift after `other` is known.
-INLINE int towards(int own, int other, int weight) { return (other * weight + (own * (32768 - weight) + 16384)) >> 15; }
+INLINE int towards(int own, int other, int weight) {
+  return (other * weight + (own * (32768 - weight) + 16384)) >> 15;
+}
 
 // Costs and both horizontal passes: a thread for each row and pair of levels.
 KERNEL(search_across, Match) {
@@ -25,7 +28,8 @@ KERNEL(search_across, Match) {
   uint2 before = blank;  // what the even level met one step ago, the odd level meets now
   int even = 0, odd = 0;
   sweep<8>(
-      cols, [&](int x) { return Inputs{__ldg(left + x), __ldg(right + max(x - 2 * word, 0)), __ldg(weights + x)}; },
+      cols,
+      [&](int x) { return Inputs{__ldg(left + x), __ldg(right + max(x - 2 * word, 0)), __ldg(weights + x)}; },
       [&](int x, const Inputs& in) {
         const uint2 met = x >= 2 * word ? in.right : blank;
         const int weight = x ? in.weight : 0;
@@ -35,7 +39,8 @@ KERNEL(search_across, Match) {
         costs[x * WORDS] = packed(even, odd);
       });
   sweep<16>(
-      cols - 1, [&](int i) { return make_uint2(costs[(cols - 2 - i) * WORDS], __ldg(weights + cols - 1 - i)); },
+      cols - 1,
+      [&](int i) { return make_uint2(costs[(cols - 2 - i) * WORDS], __ldg(weights + cols - 1 - i)); },
       [&](int i, uint2 in) {
         even = towards(low(in.x), even, in.y);
         odd = towards(high(in.x), odd, in.y);
@@ -90,10 +95,12 @@ INLINE void choose_level(const Match& job, const unsigned* costs, int y, int x) 
   job.claims[cell] = claim;
 }
 
-// The winners of both views, from TILE cells of one row in shared memory. A right cell's costs lie on a diagonal.
+// The winners of both views, from TILE cells of one row in shared memory. A right cell's costs lie on a
+// diagonal.
 KERNEL(choose, Match) {
   __shared__ unsigned tile[TILE][WORDS + 1];  // an odd length keeps the lanes in different banks
-  const int y = blockIdx.y, begin = blockIdx.x * TILE, count = min(TILE, job.cols - begin), thread = threadIdx.x;
+  const int y = blockIdx.y, begin = blockIdx.x * TILE, count = min(TILE, job.cols - begin),
+            thread = threadIdx.x;
   const unsigned* costs = job.costs + Index(y * job.cols + begin) * WORDS;
 #pragma unroll 8
   for (int i = thread; i < count * WORDS; i += THREADS) tile[i / WORDS][i % WORDS] = __ldg(costs + i);

@@ -73,13 +73,14 @@ KERNEL(weigh_patches, Match) {
   if (root != cell && masses[root] < T_SPECKLE_MASS) atomicAdd(job.masses + root, masses[cell]);
 }
 
-// A block for each row. A hole takes the lower of its nearest kept neighbours, found in a bit mask of the row.
+// A block for each row. A hole takes the lower of its nearest kept neighbours, found in a bit mask of the
+// row.
 KERNEL(fill_holes, Match) {
   __shared__ unsigned kept_bits[8192 / WARP];
   const int row = blockIdx.x * job.cols, words = (job.cols + WARP - 1) / WARP;
   for (int x = threadIdx.x; x < words * WARP; x += THREADS) {
-    const bool kept =
-        x < job.cols && job.parents[row + x] >= 0 && job.masses[root_of(job.parents, row + x)] >= T_SPECKLE_MASS;
+    const bool kept = x < job.cols && job.parents[row + x] >= 0 &&
+                      job.masses[root_of(job.parents, row + x)] >= T_SPECKLE_MASS;
     const unsigned bits = __ballot_sync(ALL_LANES, kept);
     if (x % WARP == 0) kept_bits[x / WARP] = bits;
   }
