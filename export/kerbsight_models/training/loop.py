@@ -23,7 +23,7 @@ from kerbsight_models.training.recipe import Recipe
 from kerbsight_models.training.result import RESULT, load_weights, save_result
 from kerbsight_models.training.task import Context, Task
 from kerbsight_models.training.team import Team, join_team
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.errors import InputError, KerbsightError
 
 RECENT_STEPS = 50  # a reported loss is the mean over these
 GPU_LOADERS = 4
@@ -49,7 +49,12 @@ def run(
             raise InputError(f"a batch of {recipe.batch} cannot be shared evenly by {team.size} processes")
         context = Context(data, team.device, progress if team.leads else silent)
         training = _Training(task, recipe, folder, team, context)
-        training.finish((GPU_LOADERS if team.device.type == "cuda" else 0) if loaders is None else loaders)
+        if loaders is None:
+            loaders = GPU_LOADERS if team.device.type == "cuda" else 0
+        try:
+            training.finish(loaders)
+        except torch.OutOfMemoryError as error:
+            raise KerbsightError("the GPU is out of memory; use a smaller batch or crop") from error
         return training.conclude() if team.leads else None
 
 
