@@ -35,7 +35,7 @@ def command(
     output: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="URL", help="jsonl:FILE or mavlink+udp://HOST:PORT?autopilot=px4. May be repeated."
+            metavar="URL", help="jsonl:FILE, mavlink+udp://HOST:PORT, serial://…, can://… or ros2://."
         ),
     ] = None,
     frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many scenes.")] = None,
