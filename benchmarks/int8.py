@@ -197,20 +197,28 @@ def variants(
     collect(graph, stats, (fp32.prepare(*each.images())[0] for each in samples), None)
     for recipe in RECIPES:
         quantiser = Quantiser(view, stats, recipe)
-        for skipped in (0, 3, 10, 30) if len(layers) > 100 else (0,):
+        for skipped in (0, 2, 10) if len(layers) > 100 else (0,):
             yield f"{recipe}; first {skipped} in float", quantiser.write(list(layers)[skipped:])
 
 
 def agreement(case: Case, folder: Path, threads: int) -> None:
     """The gate's label-free figure beside the loss against labels."""
     fp32, samples = Model.load(folder / "fp32.onnx", threads=threads), case.dataset.samples
-    metric, pairs = labelled_metric(case.dataset, fp32.class_names, {}), []
+    metric, measure = labelled_metric(case.dataset, fp32.class_names, {}), AGREEMENTS[fp32.task]
+    fp32, inputs = gate.for_comparison(fp32, measure), [sample.read() for sample in samples]
+    expected, each_once, pairs = [fp32(*images) for images, _ in inputs], np.ones((1, len(inputs))), []
+
+    def score(results: list[Any]) -> float:
+        records = [metric.observe(result, truth) for result, (_, truth) in zip(results, inputs, strict=True)]
+        return float(metric.score(records, each_once)[0])
+
+    full_score = score(expected)
     print("  agreement  labelled")
     for label, graph in variants(fp32, read_graph(folder / "fp32.onnx"), spread(case.folds[0][0], 32)):
         model = Model(open_runner(graph, label, "cpu", threads), fp32.metadata)
-        verdict = gate.judge(fp32, model, samples, AGREEMENTS[fp32.task], metric, gate.DEFAULT_ALLOWANCE)
-        assert verdict.labelled
-        pairs.append((verdict.agreement.loss, verdict.labelled.loss))
+        results = [model(*images) for images, _ in inputs]
+        unlabelled = measure.loss(list(map(measure.measure, expected, results)), each_once)[0]
+        pairs.append((unlabelled, full_score - score(results)))
         print(f"  {pairs[-1][0]:9.2f}{pairs[-1][1]:10.2f}  {label}", flush=True)
     table = np.array(pairs)
     for label, rows in (("under", table[table[:, 0] <= 1]), ("over", table[table[:, 0] > 1])):
