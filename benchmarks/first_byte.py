@@ -8,6 +8,7 @@ Each output runs alone in the real pipeline at 30 frames/s, whose caller spends 
 from __future__ import annotations
 
 import argparse
+import threading
 import time
 from collections.abc import Callable
 from itertools import islice
@@ -28,25 +29,33 @@ CALLER_NS = 5_000_000
 
 
 def measure(station: Station, scenes: int) -> np.ndarray:
+    """Rows of the time that passed, and of the sending thread's CPU time, which a busy machine leaves alone."""
     output, offer = make_output(station.address), run.offer_to_all
+    send, began = output.send, [0]
     started: list[int] = []
-    delays_ms: list[float] = []
+    delays_ms: list[tuple[float, float]] = []
 
     def timed_offer(*arguments: object) -> None:
         now_ns = time.monotonic_ns()
         started[:] = [now_ns] if getattr(output, "due_ns", 0) <= now_ns else []
         offer(*arguments)
 
+    def timed_send(scene: object) -> None:
+        began[0] = time.thread_time_ns()
+        send(scene)
+
     def timed(write: Callable) -> Callable:
         def timed_write(*arguments: object) -> None:
             write(*arguments)
-            if started:
-                delays_ms.append((time.monotonic_ns() - started.pop()) / 1e6)
+            if started and threading.current_thread().name == output.name:
+                passed_ns, cpu_ns = time.monotonic_ns() - started.pop(), time.thread_time_ns() - began[0]
+                delays_ms.append((passed_ns / 1e6, cpu_ns / 1e6))
 
         return timed_write
 
     owner, name = (Link, "write") if station.wire else (ros("rclpy.publisher").Publisher, "publish")
     with (
+        patch.object(output, "send", timed_send),
         patch.object(run, "offer_to_all", timed_offer),
         patch.object(owner, name, timed(getattr(owner, name))),
         running([output], Faults()) as pipeline,
@@ -69,9 +78,11 @@ def main() -> int:
             if station.wire:
                 station.wire.receive = lambda *_: None  # the models would take this process's time
             ms = measure(station, scenes)
-            median, worst = np.percentile(ms, (50, 99))
+            (median, cpu_median), (worst, cpu_worst) = np.percentile(ms, (50, 99), axis=0)
             print(
-                f"{station.name:<18}{median:6.2f} ms median {worst:6.2f} ms at p99 of {len(ms)}", flush=True
+                f"{station.name:<16}{median:6.2f} ms median {worst:6.2f} ms p99; "
+                f"CPU time {cpu_median:.2f} and {cpu_worst:.2f} ms",
+                flush=True,
             )
             met &= worst <= TARGET_MS
     return 0 if met else 3

@@ -53,13 +53,9 @@ def stations(baud: int = 57600) -> Iterator[list[Station]]:
 def confine_ros() -> None:
     """To this machine, and away from any robot's own domain. Child processes inherit it."""
     os.environ.pop("ROS_STATIC_PEERS", None)
-    os.environ.update(
-        ROS_LOCALHOST_ONLY="1",
-        ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
-        ROS_DOMAIN_ID="87",
-        FASTDDS_DEFAULT_PROFILES_FILE=str(Path(__file__).with_name("loopback.xml")),
-        FASTRTPS_DEFAULT_PROFILES_FILE=str(Path(__file__).with_name("loopback.xml")),
-    )
+    profile = str(Path(__file__).with_name("loopback.xml"))
+    os.environ.update(ROS_LOCALHOST_ONLY="1", ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_DOMAIN_ID="87")
+    os.environ.update(FASTDDS_DEFAULT_PROFILES_FILE=profile, FASTRTPS_DEFAULT_PROFILES_FILE=profile)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Camera(LiveSource):
         self._check_plug()
         self._count += self._faults.now != "camera frozen"
         image = self._images[self._count % len(self._images)]
-        image = image // 64 + 80 if self._faults.now == "camera covered" else image
+        image = image % 4 + 80 if self._faults.now == "camera covered" else image
         return None if self._faults.now == "camera stalled" else Capture(time.monotonic_ns(), image.view)
 
     class Device:

@@ -19,9 +19,9 @@ def ros(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0].replace("_", "-")
+        package, cause = module.partition(".")[0].replace("_", "-"), str(error).partition("\n")[0]
         raise InputError(
-            f"ros2:// needs {package} ({error}): run source /opt/ros/*/setup.bash, "
+            f"ros2:// needs {package} ({cause}): run source /opt/ros/*/setup.bash, "
             f"after sudo apt install ros-$ROS_DISTRO-{package} if it is missing"
         ) from error
 

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import rclpy
@@ -41,7 +42,8 @@ def listen():
     for topic, kind in TOPICS.items():
         node.create_subscription(kind, topic, heard[topic].append, 10)
     node.create_subscription(LaserScan, "scan", lambda scan: nav2.take(scan, 0), qos_profile_sensor_data)
-    threading.Thread(target=rclpy.spin, args=(node,), daemon=True).start()
+    while threading.main_thread().is_alive():
+        rclpy.spin_once(node, timeout_sec=0.05)
 
 
 def describe():
@@ -82,7 +84,7 @@ def describe():
 
 
 def until(scenes, condition):
-    eventually(lambda: next(scenes) and condition(), 120)
+    eventually(lambda: next(scenes) and condition(), 45)
 
 
 def second_board():
@@ -105,13 +107,13 @@ def second_board():
                     (scene := next(scenes))
                     and ("stalled" in scene.faults if wanted else scene.sectors.clear_m[36] > 2)
                 ),
-                120,
+                45,
             )
             seen[step] = True
 
 
 rclpy.init()
-listen()
+threading.Thread(target=listen).start()
 with running([f"ros2://{SPACE}?frame=base_footprint"], faults, expiry_ms=2000) as pipeline:
     scenes = iter(pipeline)
     until(scenes, lambda: all(len(heard[topic]) > 3 for topic in TOPICS if topic != "/diagnostics"))
@@ -121,14 +123,14 @@ with running([f"ros2://{SPACE}?frame=base_footprint"], faults, expiry_ms=2000) a
     until(scenes, lambda: not nav2.drives(0) and heard["/diagnostics"][-1].status[0].message == "covered")
     seen["level"] = heard["/diagnostics"][-1].status[0].level[0]
     faults.now = "none"
-    board = threading.Thread(target=second_board)
-    board.start()
-    while board.is_alive():
-        next(scenes)
+    with ThreadPoolExecutor() as pool:
+        board = pool.submit(second_board)
+        while not board.done():
+            next(scenes)
+    board.result()
     until(scenes, lambda: nav2.drives(0))
 eventually(
     lambda: heard["/diagnostics"][-1].status[0].message == "exiting" and heard["obstacles"][-1].width == 360
 )
-eventually(lambda: max(heard["scan"][-1].ranges) < 0.1)
+eventually(lambda: max(heard["scan"][-1].ranges) < 0.1 and not nav2.drives(0))
 print(json.dumps(seen), flush=True)
-rclpy.shutdown()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.ros import Node, ros
 
 LAST_WORD_NS = 500_000_000
+LINGER_S = 0.3  # a best-effort reader acknowledges nothing, and drops what it has of a writer that leaves
 
 
 class Topics:
@@ -40,4 +42,6 @@ class Topics:
         patience = ros("rclpy.duration").Duration(nanoseconds=LAST_WORD_NS)
         for topic in last_words:
             self._publishers[topic].wait_for_all_acked(patience)
+        if any(self._publishers[topic].get_subscription_count() for topic in last_words):
+            time.sleep(LINGER_S)
         self._node.close()

@@ -22,7 +22,7 @@ LAST_STOPS = 3  # a datagram can be lost
 LOG_BACKLOG = 1024
 CLOSE_TIMEOUT_S = 2.0
 HEAD_START_NS = 2_000_000
-SLOW_SENDS, RETRY_EVERY = 3, 30  # after so many in a row, an output gets its head start only now and then
+SLOW_SENDS, RETRY_EVERY = 10, 5  # after so many in a row, an output gets its head start only now and then
 
 
 class Bell:

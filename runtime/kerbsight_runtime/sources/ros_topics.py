@@ -119,7 +119,9 @@ def _subscribe(node: Node, kind: str, topic: str, newest: deque[Any]) -> None:
     """Best effort, which any publisher serves, and which never waits for a lost image."""
     qos = ros("rclpy.qos")
     profile = qos.QoSProfile(depth=1, reliability=qos.ReliabilityPolicy.BEST_EFFORT)
-    node.node.create_subscription(getattr(ros("sensor_msgs.msg"), kind), topic, newest.append, profile)
+    message_type = getattr(ros("sensor_msgs.msg"), kind)
+    # rclpy inspects the callback's signature, which a built-in method lacks.
+    node.node.create_subscription(message_type, topic, lambda message: newest.append(message), profile)
 
 
 def _camera_infos(image_topics: list[str], name: str) -> list[Any]:
