@@ -29,7 +29,7 @@ CALLER_NS = 5_000_000
 
 
 def measure(station: Station, scenes: int) -> np.ndarray:
-    """Rows of the time that passed, and of the sending thread's CPU time, which a busy machine leaves alone."""
+    """Rows of the time that passed, and the sending thread's CPU time, which ignores a busy machine."""
     output, offer = make_output(station.address), run.offer_to_all
     send, began = output.send, [0]
     started: list[int] = []
