@@ -38,10 +38,11 @@ def test_a_long_lived_scene_is_sent_once_and_then_stop_fills_the_silence():
 
 
 def test_an_expired_scene_is_never_sent():
-    output = Collector()
-    outlet, tally = attach(output, SimulatedClock(HOUR), wait=True)
+    output, clock = Collector(), SimulatedClock(HOUR)
+    outlet, tally = attach(output, clock, wait=True)
+    clock.sleep_until(2 * HOUR)
     outlet.offer(clear_scene(0))
-    assert () not in output.faults and tally.dropped == 1
+    assert output.faults == [("starting",), ("expired",)] and tally.dropped == 1
 
 
 @pytest.mark.parametrize(("controller", "kept"), [(True, 1), (False, LOG_BACKLOG)])

@@ -143,7 +143,7 @@ class Outlet:
             scene = self._pending.popleft() if self._pending and now_ns >= self._due_ns() else None
             if scene and self.output.controller and scene.expires_ns <= now_ns:
                 self._tally.dropped += 1
-                scene = None
+                scene, self._stop_cause = None, "expired"
         if scene:
             self._stop_due_ns, self._stop_cause = min(scene.expires_ns, now_ns + MAX_SILENCE_NS), "expired"
             self._stopped = False
