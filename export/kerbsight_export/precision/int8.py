@@ -183,6 +183,7 @@ def _centred(plan: _Input, stats: Statistics) -> _Input:
 
     Each shift is a whole number of steps, so that zero stays exact.
     """
+    assert plan.gain is not None
     limit = plan.scale * LEVELS
     below, above = (np.minimum(side * plan.gain, limit) for side in (-stats.low, stats.high))
     scale = np.float32((below + above).max() / (2 * LEVELS))
