@@ -1,6 +1,6 @@
 """Agreement with FP32, for images without labels.
 
-Each measure is a cost, scaled so that a point of it stands for at most about a point of the labelled metric.
+Each measure is a cost, scaled so that its first point stands for about a point of the labelled metric.
 benchmarks/int8.py --agreement shows the two side by side.
 """
 
