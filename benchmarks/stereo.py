@@ -37,6 +37,10 @@ ROUNDS = 5
 Match = Callable[[np.ndarray, np.ndarray], Disparity]
 
 
+def ours(threads: int = 1, smoothing: str = "learned") -> StereoMatcher:
+    return StereoMatcher(RANGE, threads, smoothing=smoothing, backend="cpu")
+
+
 def sgbm(disparities: int, p2: int) -> cv2.StereoSGBM:
     return cv2.StereoSGBM.create(
         0, disparities, 5, 200, p2, 1, 63, 10, 100, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
@@ -81,8 +85,9 @@ def speeds_ms(pairs: list) -> dict[str, float]:
     grey = [[to_grey(view) for view in images] for images in colour]
     half = [[shrunk(view, 2) for view in images] for images in grey]
     contestants = {
-        "kerbsight": (StereoMatcher(RANGE, 1), colour),
-        "two_threads": (StereoMatcher(RANGE, 2), colour),
+        "kerbsight": (ours(), colour),
+        "gradient": (ours(smoothing="gradient"), colour),
+        "two_threads": (ours(2), colour),
         "sgbm": (sgbm(RANGE, P2["kitti"]).compute, grey),
         "sgbm_half": (sgbm(RANGE // 2, P2["kitti"]).compute, half),
     }
@@ -97,14 +102,14 @@ def memory_kb(left: np.ndarray, right: np.ndarray) -> int:
 
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmRSS")
-    StereoMatcher(RANGE)(left, right)
+    ours()(left, right)
     return status("VmHWM") - before
 
 
 def growth(images: tuple[np.ndarray, ...]) -> dict[str, float]:
     """The same pair, tiled two across and five down."""
     sizes = {"small": images, "large": tuple(np.tile(view, (5, 2, 1)) for view in images)}
-    ms = medians_ms({name: [partial(StereoMatcher(RANGE), *pair)] * 3 for name, pair in sizes.items()})
+    ms = medians_ms({name: [partial(ours(), *pair)] * 3 for name, pair in sizes.items()})
     kb = {}
     for name, pair in sizes.items():
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -124,10 +129,11 @@ def measure(data: Path) -> dict:
         "kitti": [sample.read() for sample in kitti.samples],
         "middlebury": [each.read() for each in middlebury.samples if each.paths[0].parent.name[:4] == "2014"],
     }
-    report: dict = {"version": 1, "vector_path": StereoMatcher().vector_path, "opencv": cv2.__version__}
+    report: dict = {"version": 1, "vector_path": ours().vector_path, "opencv": cv2.__version__}
     for name, pairs in sets.items():
         report[name] = {
-            "kerbsight": accuracy(StereoMatcher(RANGE), pairs),
+            "kerbsight": accuracy(ours(), pairs),
+            "gradient": accuracy(ours(smoothing="gradient"), pairs),
             "sgbm": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=1), pairs),
             "sgbm_half": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=2), pairs),
         }
@@ -136,16 +142,20 @@ def measure(data: Path) -> dict:
 
 def targets(report: dict) -> list[dict]:
     ms, kitti, middlebury = report["ms"], report["kitti"], report["middlebury"]
-    rows = [
-        ("Speed over SGBM's", ms["sgbm"] / ms["kerbsight"], ">=", 5),
+    rows = []
+    for name, speed, d1, bad1 in (("kerbsight", 4, 0.70, 0.85), ("gradient", 5, 0.85, 1.05)):
+        rows += [
+            (f"{name}: speed over SGBM's", ms["sgbm"] / ms[name], ">=", speed),
+            (f"{name}: KITTI D1 over SGBM's", kitti[name]["D1"] / kitti["sgbm"]["D1"], "<=", d1),
+            (
+                f"{name}: Middlebury over SGBM's",
+                middlebury[name]["bad-1"] / middlebury["sgbm"]["bad-1"],
+                "<=",
+                bad1,
+            ),
+        ]
+    rows += [
         ("Two threads over one", ms["kerbsight"] / ms["two_threads"], ">=", 1.6),
-        ("KITTI D1 over SGBM's", kitti["kerbsight"]["D1"] / kitti["sgbm"]["D1"], "<=", 0.85),
-        (
-            "Middlebury bad-1 over SGBM's",
-            middlebury["kerbsight"]["bad-1"] / middlebury["sgbm"]["bad-1"],
-            "<=",
-            1.05,
-        ),
         ("KITTI valid, %", kitti["kerbsight"]["valid_percent"], ">=", 80),
         ("KITTI valid and wrong, %", kitti["kerbsight"]["valid_wrong_percent"], "<=", 2),
         ("Time for 10x the pixels", report["growth"]["time"], "<=", 12),
@@ -175,7 +185,7 @@ def main() -> int:
         print(json.dumps(report, indent=1))
     else:
         print(f"{report['vector_path']:<12}      ms   KITTI D1    valid  and wrong   Middlebury bad-1")
-        for name in ("kerbsight", "sgbm", "sgbm_half"):
+        for name in ("kerbsight", "gradient", "sgbm", "sgbm_half"):
             kitti = report["kitti"][name]
             print(
                 f"{name:<12}{report['ms'][name]:8.1f}{kitti['D1']:10.2f}%{kitti['valid_percent']:8.1f}%"
@@ -184,7 +194,7 @@ def main() -> int:
         print(f"Memory at KITTI size: {report['growth']['small_mb']:.0f} MB\n")
         for row in report["targets"]:
             verdict = "met" if row["met"] else "MISSED"
-            print(f"{row['name']:<30}{row['value']:7.2f}  target {row['target']:<8}{verdict}")
+            print(f"{row['name']:<36}{row['value']:7.2f}  target {row['target']:<8}{verdict}")
     return 0 if all(row["met"] for row in report["targets"]) else GateError.exit_status
 
 

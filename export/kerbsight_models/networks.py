@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kerbsight_models.training.task import Task
 
 NETWORKS = {
+    "stereo-edges": "kerbsight_models.edges.task:EdgeTask",
     "fast-gwcnet": "kerbsight_models.gwcnet.task:GwcNetTask",
 }
 

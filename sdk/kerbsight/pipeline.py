@@ -195,7 +195,9 @@ class Pipeline:
     def _matcher(self, config: StereoConfig, size: tuple[int, int]) -> StereoMatcher | NetworkMatcher:
         if config.model:
             return NetworkMatcher(self._stereo_model, size, config.max_disparity)
-        matcher = StereoMatcher(config.max_disparity, config.threads, backend=config.backend)
+        matcher = StereoMatcher(
+            config.max_disparity, config.threads, smoothing=config.smoothing, backend=config.backend
+        )
         self.backends["stereo"] = matcher.backend
         return matcher
 

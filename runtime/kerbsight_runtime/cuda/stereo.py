@@ -10,13 +10,17 @@ import numpy as np
 from kerbsight_runtime.cuda.arrays import AnyArray, Image
 from kerbsight_runtime.cuda.compiler import Program
 from kerbsight_runtime.cuda.driver import Grid
+from kerbsight_runtime.cuda.edges import EdgeNetwork
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.cuda.stream import THREADS, Stream, blocks
 from kerbsight_runtime.results import Disparity
+from kerbsight_runtime.stereo import edges
 from kerbsight_runtime.stereo.reference import BAND, NEVER, OVERLAP, UNKEPT
-from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE, TUNING
+from kerbsight_runtime.stereo.tuning import ONE, TUNING
 
-FILES = tuple(f"stereo_{name}.cu" for name in ("job", "features", "search", "speckles", "refine", "finish"))
+FILES = tuple(
+    f"stereo_{name}.cu" for name in ("job", "features", "edges", "search", "speckles", "refine", "finish")
+)
 SWEEP_THREADS = 64  # small blocks spread the few, long rows over all multiprocessors
 WARP = 32
 
@@ -78,13 +82,15 @@ def program_for(max_disparity: int) -> Program:
 class Workspace:
     """The buffers for one size of image, and the graph of all kernels that touch nothing else."""
 
-    def __init__(self, stream: Stream, max_disparity: int, shape: tuple[int, ...]) -> None:
+    def __init__(self, stream: Stream, max_disparity: int, smoothing: str, shape: tuple[int, ...]) -> None:
         self.shape, self.stream, self.kernels = shape, stream, stream.gpu.kernels(program_for(max_disparity))
         rows, cols, words = (shape[0] + 1) // 2, (shape[1] + 1) // 2, words_for(max_disparity)
         sizes = CELL_BYTES | {"row_costs": 4 * words, "costs": 4 * words}
         self.buffers = {name: stream.empty((rows, cols, size), np.uint8) for name, size in sizes.items()}
         self.buffers |= {name: stream.empty((rows, cols), np.int16) for name in ("across", "down")}
-        self.buffers["by_step"] = stream.resident(np.stack([ACROSS_BY_STEP, DOWN_BY_STEP]))
+        tables, network = edges.weighing(smoothing)
+        self.buffers["by_step"] = stream.resident(tables)
+        self._network = EdgeNetwork(stream, self.kernels, self.buffers, network) if network.size else None
         outputs = {"pixels": np.float32, "valid": bool, "confidence": np.uint8}
         self.outputs = [stream.empty(shape, dtype) for dtype in outputs.values()]
         addresses = {
@@ -117,15 +123,18 @@ class Workspace:
 
     def queue(self, left: AnyArray, right: AnyArray, weights: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.job.left, self.job.right = (self.stream.resident(view).image() for view in (left, right))
-        self.job.by_step = None if weights else self.buffers["by_step"].address
+        self.job.by_step = None if weights or self._network else self.buffers["by_step"].address
         for name, given in zip(("across", "down"), weights or (), strict=False):
             self.stream.put(self.buffers[name], given)
         self.launch(self.opening)
+        if self._network and not weights:
+            self.stream.replay(self._network.graph)
         self.stream.replay(self._graph)
 
 
 class CudaMatcher:
-    def __init__(self, max_disparity: int) -> None:
+    def __init__(self, max_disparity: int, smoothing: str = "learned") -> None:
+        self.smoothing = smoothing
         self.max_disparity, self.stream = max_disparity, Stream(the_gpu(), urgent=True)
         self.workspace: Workspace | None = None
 
@@ -136,7 +145,7 @@ class CudaMatcher:
         with self.stream as stream:
             if self.workspace is None or self.workspace.shape != left.shape[:2]:
                 self.workspace = None  # so that its memory is free for the next
-                self.workspace = Workspace(stream, self.max_disparity, left.shape[:2])
+                self.workspace = Workspace(stream, self.max_disparity, self.smoothing, left.shape[:2])
             self.workspace.queue(left, right, weights)
             pixels, valid, confidence = (stream.fetch(each) for each in self.workspace.outputs)
         return Disparity(pixels, valid, confidence, self.max_disparity)

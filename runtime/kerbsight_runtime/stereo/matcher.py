@@ -15,7 +15,8 @@ from kerbsight_runtime.cuda.transfer import adopted, to_host
 from kerbsight_runtime.errors import GateError, InputError
 from kerbsight_runtime.images import packed, to_grey
 from kerbsight_runtime.results import Disparity
-from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE, TUNING
+from kerbsight_runtime.stereo import edges
+from kerbsight_runtime.stereo.tuning import ONE, TUNING
 
 DISPARITY_LIMITS = (16, 1024)
 MAX_SIDE_PX = 16384
@@ -25,6 +26,7 @@ MAX_THREADS = 256
 class StereoMatcher:
     """Disparity from a rectified pair. Every back end, vector path and thread count gives the same result.
 
+    `smoothing` takes its weights from the trained edge network ("learned") or, faster, from "gradient".
     `backend` is "cuda" or "cpu"; by default the GPU, if there is one and no vector path is named.
     `vector_path` is "avx2", "neon" or "portable"; by default, the fastest that this processor has.
     """
@@ -34,6 +36,7 @@ class StereoMatcher:
         max_disparity: int = 128,
         threads: int = 1,
         *,
+        smoothing: str = "learned",
         backend: str = "auto",
         vector_path: str | None = None,
     ) -> None:
@@ -43,21 +46,25 @@ class StereoMatcher:
         self.vector_path = vector_path or paths[0]
         if self.vector_path not in paths:
             raise InputError(f"this processor has no vector path {vector_path!r}, only {' and '.join(paths)}")
-        self._kernel = _stereo.Matcher(self.vector_path, self.max_disparity, self.threads, TUNING.pack())
+        self.smoothing = smoothing
+        self._tables, network = edges.weighing(smoothing)
+        self._kernel = _stereo.Matcher(
+            self.vector_path, self.max_disparity, self.threads, TUNING.pack(), network
+        )
         self.backend = stereo_backend("cpu" if vector_path and backend == "auto" else backend)
-        self._on_gpu = CudaMatcher(self.max_disparity) if self.backend == "cuda" else None
+        self._on_gpu = CudaMatcher(self.max_disparity, smoothing) if self.backend == "cuda" else None
 
     def warm_up(self) -> None:
         """Compile and check the GPU's kernels before the first call does. Uncached, that takes seconds."""
         if self._on_gpu:
-            _prove_gpu(self.max_disparity)
+            _prove_gpu(self.max_disparity, self.smoothing)
 
     def __call__(
         self, left: Any, right: Any, weights: tuple[np.ndarray, np.ndarray] | None = None
     ) -> Disparity:
         """Match two uint8 images, grey or BGR: NumPy arrays, or anything with `__cuda_array_interface__`.
 
-        `weights` replaces the smoothing weights that come from the left image's gradients. They are two maps
+        `weights` replaces the smoothing weights that come from the left image. They are two maps
         of half the image's size (rounded up), from 0 to 1: how strongly each cell of 2×2 pixels is tied to
         the one to its left, and to the one above it.
         """
@@ -69,9 +76,7 @@ class StereoMatcher:
             )
         if left.ndim != right.ndim:
             left, right = to_grey(to_host(left)), to_grey(to_host(right))
-        across, down = (
-            (ACROSS_BY_STEP, DOWN_BY_STEP) if weights is None else (_q15(w, shape) for w in weights)
-        )
+        across, down = self._tables if weights is None else (_q15(w, shape) for w in weights)
         if self._on_gpu:
             self.warm_up()
             return self._on_gpu(left, right, None if weights is None else (across, down))
@@ -82,14 +87,14 @@ class StereoMatcher:
 
 
 @functools.cache
-def _prove_gpu(max_disparity: int) -> None:
+def _prove_gpu(max_disparity: int, smoothing: str) -> None:
     """The kernels are compiled on the user's machine, so they must prove there to give the CPU's bits."""
     wall = np.random.default_rng(0).integers(0, 256, (37, 310, 3), np.uint8)
     left, right = wall[:, :301].copy(), wall[:, 3:304].copy()
     right[10:30, 100:200], right[:, 250:270] = wall[10:30, 109:209], 0
     ours, theirs = (
-        StereoMatcher(max_disparity, backend="cpu")(left, right),
-        CudaMatcher(max_disparity)(left, right),
+        StereoMatcher(max_disparity, smoothing=smoothing, backend="cpu")(left, right),
+        CudaMatcher(max_disparity, smoothing)(left, right),
     )
     if not all(
         np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in ("pixels", "valid", "confidence")

@@ -26,9 +26,9 @@ FINE_CENSUS = [(-1, -1), (-1, 1), (1, -1), (1, 1), (0, -2), (0, -1), (0, 1), (0,
 def match(left: Array, right: Array, max_disparity: int, across: Array, down: Array) -> Disparity:
     """`across` and `down` are Q15 weights between each cell and the one to its left, and above it."""
     one, other = View(left), View(right)
-    coarse, margin, kept = search(one, other, (max_disparity + 1) // 2, across, down)
+    coarse, margin, kept, claimed = search(one, other, (max_disparity + 1) // 2, across, down)
     kept = without_speckles(coarse, margin, kept)
-    filled = fill(coarse, kept)
+    filled = fill(coarse, kept, claimed)
     tall = median(filled, [(y, 0) for y in (-4, -2, 0, 2, 4)])
     centre = np.where(kept, median(filled), tall)
     fine, sharpness = refine(one, other, centre, max_disparity, across, down)
@@ -40,8 +40,7 @@ def match(left: Array, right: Array, max_disparity: int, across: Array, down: Ar
 
 
 def edge_weights(left: Array) -> tuple[Array, Array]:
-    colour = View(left).colour
-    across, down = (np.max([abs(c - near(c, *to)) for c in colour], axis=0) for to in ((0, -1), (-1, 0)))
+    across, down = View(left).steps()
     return ACROSS_BY_STEP[across], DOWN_BY_STEP[down]
 
 
@@ -55,9 +54,16 @@ class View:
         self.colour = [halved(channel) for channel in (blue, green, red)]
         self.chroma = [(self.colour[c] - self.colour[1] + 256) >> 1 for c in (0, 2) if image.shape[2] == 3]
 
+    def steps(self) -> list[Array]:
+        """The largest colour step from the cell on the left, and from the one above."""
+        return [np.max([abs(c - near(c, *to)) for c in self.colour], axis=0) for to in ((0, -1), (-1, 0))]
 
-def search(left: View, right: View, levels: int, across: Array, down: Array) -> tuple[Array, Array, Array]:
-    """Every second disparity of the whole range. Gives the winner, its lead, and whether it is credible."""
+
+def search(left: View, right: View, levels: int, across: Array, down: Array) -> tuple[Array, ...]:
+    """Every second disparity of the whole range.
+
+    Gives the winner, its lead, whether it is credible, and whether a right cell chose this one.
+    """
     level, x = np.arange(levels), np.arange(left.half.shape[1])
     cost = census_cost(left.half, right.half, CENSUS, level) * T.census
     cost += difference(gradient(left.half), gradient(right.half), level, T.gradient_cap) * T.gradient
@@ -81,9 +87,12 @@ def search(left: View, right: View, levels: int, across: Array, down: Array) -> 
     rays = padded[np.arange(len(cost))[:, None, None], (x - best + levels)[..., None] + level, level]
     agrees = np.where(abs(level - best[..., None]) <= 1, rays, NEVER).min(2) == rays.min(2)
 
+    right_lowest = padded[:, x[:, None] + levels + level, level].min(2)
+    claimed = (cost == shifted(right_lowest, level, -1)).any(2)
+
     kept = agrees & (margin >= T.min_margin) & (best <= x) & (best < levels - 1)
     before, after = pick(cost, abs(best - 1)), pick(cost, np.minimum(best + 1, levels - 1))
-    return 32 * best + offset(before, lowest, after, 16), margin, kept
+    return 32 * best + offset(before, lowest, after, 16), margin, kept, claimed
 
 
 def refine(
@@ -144,14 +153,15 @@ def without_speckles(coarse: Array, margin: Array, kept: Array) -> Array:
     return kept & (np.bincount(patch.ravel(), margin.ravel())[patch] >= T.speckle_mass)
 
 
-def fill(coarse: Array, kept: Array) -> Array:
-    """A hole takes the lower of its nearest kept neighbours in the row."""
+def fill(coarse: Array, kept: Array, claimed: Array | bool = False) -> Array:
+    """A hole takes a kept neighbour in its row: the lower if occluded, the nearer if mismatched."""
     x, cols = np.arange(kept.shape[1]), kept.shape[1]
     before = np.maximum.accumulate(np.where(kept, x, -1), 1)
     after = np.minimum.accumulate(np.where(kept, x, cols)[:, ::-1], 1)[:, ::-1]
     padded = np.pad(coarse, ((0, 0), (1, 1)), constant_values=NEVER)
-    lower = np.minimum(*(np.take_along_axis(padded, side + 1, 1) for side in (before, after)))
-    return np.where(lower == NEVER, 0, lower)
+    sides = [np.take_along_axis(padded, side + 1, 1) for side in (before, after)]
+    nearer, between = np.where(x - before <= after - x, *sides), claimed & (before >= 0) & (after < cols)
+    return np.where(between, nearer, np.minimum(*sides) % NEVER)
 
 
 def rate(result: Array, margin: Array, sharpness: Array, kept: Array) -> Array:
@@ -176,10 +186,15 @@ def rate(result: Array, margin: Array, sharpness: Array, kept: Array) -> Array:
 
 def enlarged(cells: Array) -> Array:
     """Bilinear, except across a jump; in 256ths of a pixel."""
+    own, blended = 16 * doubled(cells), bilinear16(cells)
+    return np.where(abs(blended - own) < 160, blended, own)
+
+
+def bilinear16(cells: Array) -> Array:
+    """At twice the size and 16 times the value."""
     own = doubled(cells)
     column = 3 * own + np.where(np.arange(len(own))[:, None] % 2, near(own, 1, 0), near(own, -1, 0))
-    blended = 3 * column + np.where(np.arange(own.shape[1]) % 2, near(column, 0, 1), near(column, 0, -1))
-    return np.where(abs(blended - 16 * own) < 160, blended, 16 * own)
+    return 3 * column + np.where(np.arange(own.shape[1]) % 2, near(column, 0, 1), near(column, 0, -1))
 
 
 def census_cost(left: Array, right: Array, offsets: list[tuple[int, int]], disparities: Array) -> Array:

@@ -1,10 +1,11 @@
 // Between and after the two searches: filling holes, medians, confidence, and the full-size result.
 
-// A cell that was not kept takes the lower of the nearest kept ones in its row: what is hidden is behind.
+// A cell that was not kept takes one of the two nearest kept ones in its row. If it is hidden from the right
+// view, that is the lower one, since what is hidden is behind. If it is merely mismatched, the nearer one.
 void fill(const Job& job, int begin, int end, i16*) {
   const int cols = job.cols;
   for (int y = begin; y < end; ++y) {
-    const u8* kept = job.kept[y];
+    const u8 *kept = job.kept[y], *claimed = job.claimed[y];
     i16* out = job.filled[y];
     __builtin_memcpy(out, job.coarse[y], cols * sizeof(i16));
     for (int x = 0; const void* hole = __builtin_memchr(kept + x, 0, cols - x);) {
@@ -12,7 +13,10 @@ void fill(const Job& job, int begin, int end, i16*) {
       const void* next = __builtin_memchr(hole, 1, cols - start);
       x = next ? int((const u8*)next - kept) : cols;
       const i16 lower = min(start ? out[start - 1] : kNever, next ? out[x] : kNever);
-      for (int i = start; i < x; ++i) out[i] = lower == kNever ? i16(0) : lower;
+      for (int i = start; i < x; ++i) {
+        const bool between = start && next && claimed[i];
+        out[i] = between ? out[i - start < x - i ? start - 1 : x] : lower == kNever ? i16(0) : lower;
+      }
     }
     extend(out, cols);
   }

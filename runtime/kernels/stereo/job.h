@@ -17,6 +17,7 @@ using i16 = int16_t;
 constexpr int kMaxLevels = 512;  // disparities of the first stage, at most
 constexpr int kBand = 16;       // disparities that the second stage tries
 constexpr int kOverlap = 4;     // rows of cells that a strip smooths beyond each of its ends
+constexpr int kMaxChannels = 8;  // in the edge network
 constexpr int kMargin = 32;     // elements left and right of each row of a plane
 constexpr i16 kNever = 32767;   // a cost that cannot win
 constexpr i16 kUnkept = -4096;  // a disparity that agrees with no other
@@ -56,7 +57,7 @@ struct Job {
   View view[2];
   Plane<const i16> across, down;  // Q15 weights between a cell and the one to its left, and above it
   Plane<i16> coarse, filled, centre, fine, result, evidence;  // sixteenths of a pixel
-  Plane<u8> margin, kept, sharpness, trust;
+  Plane<u8> margin, kept, claimed, sharpness, trust;
   float* pixels;
   bool* valid;
   u8* confidence;
@@ -70,9 +71,19 @@ KS_INLINE size_t scratch_size(const Job& job, int strip_rows) {
 // Each stage does the rows of cells from `begin` up to `end`.
 using Stage = void (*)(const Job& job, int begin, int end, i16* scratch);
 
+// One step of the edge network. Its stages take rows of the output.
+struct Layer {
+  Plane<i16> in[kMaxChannels], out[kMaxChannels];
+  int inputs, outputs, cols;
+  const i16* weights;
+  const Plane<i16>* coarser;  // two maps, or null
+};
+using LayerStage = void (*)(const Layer& layer, int begin, int end, i16* scratch);
+
 struct Path {
   const char* name;
   Stage shrink, describe, search, fill, settle, refine, smooth, judge;
+  LayerStage convolve, pool, gather;
 };
 
 extern const Path kPortable, kAvx2, kNeon;

@@ -48,8 +48,11 @@ void run(const std::vector<Task>& phases, int strips, int workers) {
   for (std::thread& helper : helpers) helper.join();
 }
 
-// The weight between each cell of row y and the one at (dx, dy) from it.
-void edge_weights(const Job& job, int y, int dx, int dy, const i16* table, u8* __restrict steps, i16* out) {
+constexpr int kWidths[] = {4, 8, 8, 8, 8};  // channels at each scale of the edge network
+constexpr size_t kNetworkSize = 512 + 4 * 28 + 8 * 37 + 7 * 8 * 73 + 4 * 18 + 16;
+
+// The left view's largest colour step between each cell of row y and the one at (dx, dy) from it.
+void colour_steps(const Job& job, int y, int dx, int dy, u8* __restrict steps) {
   const View& view = job.view[0];
   const int cols = job.cols;
   std::fill_n(steps, cols, 0);
@@ -60,7 +63,11 @@ void edge_weights(const Job& job, int y, int dx, int dy, const i16* table, u8* _
       steps[x] = std::max(steps[x], u8(std::max(own[x], other[x]) - std::min(own[x], other[x])));
     }
   }
-  for (int x = 0; x < cols; ++x) out[x] = table[steps[x]];
+}
+
+void look_up(const i16* table, const u8* indices, int cols, i16* out) {
+  for (int x = 0; x < cols; ++x) out[x] = table[indices[x]];
+  out[-1] = out[0], out[cols] = out[cols - 1];
 }
 
 }  // namespace
@@ -74,7 +81,9 @@ std::vector<const Path*> available_paths() {
   return {&kPortable};
 }
 
-Matcher::Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning) : threads_(threads) {
+Matcher::Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning,
+                 std::vector<i16> network)
+    : threads_(threads), network_(std::move(network)) {
   for (const Path* candidate : available_paths()) {
     if (path == candidate->name) path_ = candidate;
   }
@@ -82,6 +91,7 @@ Matcher::Matcher(const std::string& path, int max_disparity, int threads, const 
   if (max_disparity < kBand || max_disparity > 2 * kMaxLevels || threads < 1) {
     throw std::invalid_argument("max_disparity or threads is out of range");
   }
+  if (!network_.empty() && network_.size() != kNetworkSize) throw std::invalid_argument("not an edge network");
   job_.tuning = tuning;
   job_.max_disparity = max_disparity;
   job_.levels = (max_disparity + 1) / 2;
@@ -111,14 +121,56 @@ void Matcher::allocate(int width, int height, int channels) {
   for (auto* words : {&across_, &down_, &job.coarse, &job.filled, &job.centre, &job.fine, &job.result, &job.evidence}) {
     *words = plane<i16>(cols, rows);
   }
-  for (auto* bytes : {&job.margin, &job.kept, &job.sharpness, &job.trust}) *bytes = plane<u8>(cols, rows);
+  for (auto* bytes : {&job.margin, &job.kept, &job.claimed, &job.sharpness, &job.trust}) *bytes = plane<u8>(cols, rows);
   speckles_.resize(job);
+  if (!network_.empty()) lay_out_network();
   // The strips depend on the height alone, so that any number of threads gives the same result.
   strips_ = 2 * ((rows + 127) / 128);
   for (int worker = 0; worker < std::min(threads_, strips_); ++worker) {
     scratch_.push_back(plane<i16>(int(scratch_size(job, (rows + strips_ - 1) / strips_)), 1).data);
   }
   job.width = width, job.height = height, job.channels = channels;
+}
+
+// The layers take their weights in turn, after the two tables that give the inputs.
+void Matcher::lay_out_network() {
+  layers_.clear();
+  const i16* weights = network_.data() + 512;
+  const auto add = [&](LayerStage stage, const Layer& from, int outputs, int shrink, int taps) -> Layer& {
+    Layer layer{{}, {}, from.outputs, outputs, (from.cols + shrink - 1) / shrink, weights, nullptr};
+    std::copy_n(from.out, from.outputs, layer.in);
+    std::generate_n(layer.out, outputs, [&] { return plane<i16>(layer.cols, (from.out[0].rows + shrink - 1) / shrink); });
+    if (taps) weights += outputs * (1 + taps * layer.inputs);
+    return layers_.emplace_back(stage, layer).second;
+  };
+  Layer input{{}, {}, 0, 3, job_.cols, nullptr, nullptr};
+  std::generate_n(input.out, 3, [&] { return plane<i16>(job_.cols, job_.rows); });
+  std::vector<Layer> scales;
+  for (int width : kWidths) {
+    const Layer* from = &input;
+    if (!scales.empty()) from = &add(path_->convolve, add(path_->pool, scales.back(), scales.back().outputs, 2, 0), width, 1, 9);
+    scales.push_back(add(path_->convolve, *from, width, 1, 9));
+  }
+  std::copy_n(input.out, 3, scales[0].out + scales[0].outputs);  // the finest maps also see the inputs
+  scales[0].outputs += 3;
+  const Plane<i16>* coarser = nullptr;
+  for (auto scale = scales.rbegin(); scale != scales.rend(); ++scale) {
+    Layer& maps = add(path_->gather, *scale, 2, 1, 1);
+    maps.coarser = coarser;
+    coarser = maps.out;
+  }
+}
+
+// Fills the weight maps, or with a network its inputs.
+void Matcher::weigh(const Request& request, int begin, int end, u8* steps) {
+  const Plane<i16>* inputs = layers_.empty() ? nullptr : layers_.front().second.in;
+  for (int y = begin; y < end; ++y) {
+    colour_steps(job_, y, -1, 0, steps);
+    look_up(inputs ? network_.data() : request.across, steps, job_.cols, inputs ? inputs[0][y] : across_[y]);
+    colour_steps(job_, y, 0, -1, steps);
+    look_up(inputs ? network_.data() : request.down, steps, job_.cols, inputs ? inputs[1][y] : down_[y]);
+    if (inputs) look_up(network_.data() + 256, job_.view[0].half[y], job_.cols, inputs[2][y]);
+  }
 }
 
 void Matcher::match(const Request& request) {
@@ -142,10 +194,7 @@ void Matcher::match(const Request& request) {
   };
   const auto describe = [&](const Job&, int begin, int end, i16* scratch) {
     path_->describe(job, begin, end, scratch);
-    for (int y = begin; y < end && request.from_edges; ++y) {
-      edge_weights(job, y, -1, 0, request.across, reinterpret_cast<u8*>(scratch), across_[y]);
-      edge_weights(job, y, 0, -1, request.down, reinterpret_cast<u8*>(scratch), down_[y]);
-    }
+    if (request.from_edges) weigh(request, begin, end, reinterpret_cast<u8*>(scratch));
   };
   const auto search = [&](const Job&, int begin, int end, i16* scratch) {
     path_->search(job, begin, end, scratch);
@@ -160,9 +209,30 @@ void Matcher::match(const Request& request) {
     speckles_.drop(job, begin, end);
     path_->fill(job, begin, end, scratch);
   };
-  run({on_rows(path_->shrink), on_rows(describe), on_rows(search), seams, on_rows(fill), on_rows(path_->settle),
-       on_rows(path_->refine), on_rows(path_->smooth), on_rows(path_->judge)},
-      strips_, int(scratch_.size()));
+  const auto from_network = [&](const Job&, int begin, int end, i16* scratch) {
+    u8* __restrict strength = reinterpret_cast<u8*>(scratch);
+    for (int y = begin, cols = job.cols; y < end; ++y) {
+      for (int map = 0; map < 2; ++map) {
+        const i16* edges = layers_.back().second.out[map][y];
+        for (int x = 0; x < cols; ++x) strength[x] = u8(std::clamp<i16>(i16((edges[x] >> 5) + 128), 0, 255));
+        look_up(map ? request.down : request.across, strength, cols, map ? down_[y] : across_[y]);
+      }
+    }
+  };
+
+  std::vector<Task> phases{on_rows(path_->shrink), on_rows(describe)};
+  if (request.from_edges && !layers_.empty()) {
+    for (const auto& step : layers_) {
+      phases.push_back([&](int strip, int worker) {
+        const int rows = step.second.out[0].rows;
+        step.first(step.second, rows * strip / strips_, rows * (strip + 1) / strips_, scratch_[worker]);
+      });
+    }
+    phases.push_back(on_rows(from_network));
+  }
+  phases.insert(phases.end(), {on_rows(search), seams, on_rows(fill), on_rows(path_->settle), on_rows(path_->refine),
+                               on_rows(path_->smooth), on_rows(path_->judge)});
+  run(phases, strips_, int(scratch_.size()));
 }
 
 }  // namespace kerbsight::stereo

@@ -1,6 +1,7 @@
 // Owns the memory for one image size, and runs the stages on threads.
 #pragma once
 
+#include <deque>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -17,7 +18,7 @@ struct Request {
   Plane<const u8> left, right;
   int width, channels;
   // Q15, one for each cell. With `from_edges` they are instead two tables of 256 weights, by the
-  // left view's largest colour step between the two cells.
+  // edge's strength: the network's, or the left view's largest colour step between the two cells.
   const i16 *across, *down;
   bool from_edges;
   float* pixels;
@@ -27,12 +28,15 @@ struct Request {
 
 class Matcher {
  public:
-  Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning);
+  // `network` holds the edge network's numbers, or nothing if colour steps alone give the weights.
+  Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning, std::vector<i16> network);
   // Calls from several threads take turns.
   void match(const Request& request);
 
  private:
   void allocate(int width, int height, int channels);
+  void lay_out_network();
+  void weigh(const Request& request, int begin, int end, u8* steps);
   template <class T>
   Plane<T> plane(int cols, int rows, u8 fill = 0);
 
@@ -40,6 +44,8 @@ class Matcher {
   int threads_, strips_ = 0;
   Job job_{};
   Plane<i16> across_{}, down_{};
+  std::vector<i16> network_;
+  std::deque<std::pair<LayerStage, Layer>> layers_;
   Speckles speckles_;
   std::vector<std::vector<u8>> memory_;
   std::vector<i16*> scratch_;

@@ -48,11 +48,13 @@ NB_MODULE(_stereo, module) {
   });
   nb::class_<Matcher>(module, "Matcher")
       .def("__init__",
-           [](Matcher* self, const std::string& path, int max_disparity, int threads, nb::bytes packed) {
+           [](Matcher* self, const std::string& path, int max_disparity, int threads, nb::bytes packed,
+              Weights network) {
              Tuning tuning;
              if (packed.size() != sizeof tuning) throw nb::value_error("the tuning has the wrong size");
              std::memcpy(&tuning, packed.c_str(), sizeof tuning);
-             new (self) Matcher(path, max_disparity, threads, tuning);
+             new (self) Matcher(path, max_disparity, threads, tuning,
+                                {network.data(), network.data() + network.size()});
            })
       .def("match", match);
 }

@@ -117,6 +117,17 @@ void choose(const Job& job, int y, const i16* row, i16* spare) {
     agrees[x] = diagonal == right[cols - 1 - x + best];
   }
 
+  // Whether any cell of the right view chose this one. If none did, it is hidden from that view.
+  for (int i = cols; i < cols + lanes; ++i) right[i] = -1;
+  u8* claimed = job.claimed[y];
+  for (int x = 0; x < cols; ++x) {
+    Words gap = words(kNever);
+    for (int d = 0; d < lanes; d += 16) {
+      gap = lesser(gap, sub(load(row + x * lanes + d), load(right + cols - 1 - x + d)));
+    }
+    claimed[x] = least(gap) == 0;
+  }
+
   const int floor = job.tuning.margin_floor, min_margin = job.tuning.min_margin;
   i16* coarse = job.coarse[y];
   u8 *margin = job.margin[y], *kept = job.kept[y];

@@ -13,14 +13,15 @@ std::vector<T> read(size_t count) {
 }
 
 int main(int, char** words) {
-  const auto head = read<int32_t>(5);
+  const auto head = read<int32_t>(6);
   const int height = head[0], width = head[1], channels = head[2], max_disparity = head[3], weights = head[4];
   const auto tuning = read<Tuning>(1);
+  const auto network = read<i16>(head[5]);
   const auto across = read<i16>(weights ? weights : 256), down = read<i16>(across.size());
   const auto left = read<u8>(height * width * channels), right = read<u8>(left.size());
   std::vector<float> pixels(height * width);
   std::vector<u8> valid(pixels.size()), confidence(pixels.size());
-  Matcher(words[1], max_disparity, 2, tuning[0])
+  Matcher(words[1], max_disparity, 2, tuning[0], network)
       .match({{left.data(), width * channels, height}, {right.data(), width * channels, height}, width, channels,
               across.data(), down.data(), !weights, pixels.data(), (bool*)valid.data(), confidence.data()});
   fwrite(pixels.data(), sizeof(float), pixels.size(), stdout);

@@ -11,19 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerbsight_runtime import _stereo
-from kerbsight_runtime.stereo import reference
+from kerbsight_runtime.stereo import edges, reference
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE, TUNING
+from kerbsight_runtime.stereo.tuning import ONE, TUNING
 
 KERNELS = Path(__file__).parents[3] / "runtime/kernels/stereo"
-# height, width, channels, max_disparity, whether the weights are given
+# height, width, channels, max_disparity, and where the weights come from
 CASES = [
-    (61, 203, 3, 128, False),
-    (60, 150, 1, 48, True),
-    (270, 45, 3, 17, True),
-    (9, 330, 3, 200, False),
-    (1, 1, 1, 16, False),
-    (3, 2, 3, 1024, True),
+    (61, 203, 3, 128, "learned"),
+    (60, 150, 1, 48, "given"),
+    (270, 45, 3, 17, "given"),
+    (259, 70, 1, 32, "learned"),
+    (9, 330, 3, 200, "gradient"),
+    (1, 1, 1, 16, "learned"),
+    (3, 2, 3, 1024, "given"),
 ]
 
 
@@ -46,10 +47,10 @@ def layered_pair(height, width, channels, max_disparity, seed=0):
 
 
 @cache
-def case(height, width, channels, max_disparity, given_weights):
+def case(height, width, channels, max_disparity, source):
     left, right = layered_pair(height, width, channels, max_disparity)
-    weights = reference.edge_weights(left)
-    if given_weights:
+    weights = (edges.learned_weights if source == "learned" else reference.edge_weights)(left)
+    if source == "given":
         drawn = np.random.default_rng(1).choice([0, 9000, 26000, 30000, ONE], (2, *weights[0].shape))
         weights = tuple(drawn.astype(np.int16))
     return left, right, weights, reference.match(left, right, max_disparity, *weights)
@@ -69,15 +70,19 @@ def test_the_cases_have_both_valid_and_invalid_pixels():
 @pytest.mark.parametrize("each", CASES, ids=str)
 def test_each_path_matches_the_reference(path, each):
     left, right, weights, expected = case(*each)
-    maps = tuple(weight / ONE for weight in weights) if each[4] else None
+    maps = tuple(weight / ONE for weight in weights) if each[4] == "given" else None
+    smoothing = "learned" if maps else each[4]
     for threads in (1, 3):
-        assert_same(StereoMatcher(each[3], threads, vector_path=path)(left, right, maps), expected)
+        assert_same(
+            StereoMatcher(each[3], threads, smoothing=smoothing, vector_path=path)(left, right, maps),
+            expected,
+        )
 
 
 @settings(max_examples=25)
 @given(st.integers(1, 40), st.integers(1, 90), st.sampled_from([1, 3]), st.integers(16, 140))
 def test_any_size_matches_the_reference(height, width, channels, max_disparity):
-    left, right, _, expected = case(height, width, channels, max_disparity, False)
+    left, right, _, expected = case(height, width, channels, max_disparity, "learned")
     assert_same(StereoMatcher(max_disparity, 2)(left, right), expected)
 
 
@@ -85,9 +90,7 @@ def test_a_real_pair_matches_the_reference(data):
     left, right = (
         cv2.imread(str(data / f"kitti2015/image_{n}/000003_10.png"))[150:290, 600:1050] for n in (2, 3)
     )
-    assert_same(
-        StereoMatcher()(left, right), reference.match(left, right, 128, *reference.edge_weights(left))
-    )
+    assert_same(StereoMatcher()(left, right), reference.match(left, right, 128, *edges.learned_weights(left)))
 
 
 def test_no_sum_of_costs_can_overflow_a_byte():
@@ -108,8 +111,10 @@ def test_neon_matches_the_reference(program, tmp_path):
     driver = build(tmp_path, program("aarch64-linux-gnu-g++"), "-O3", "-static")
     for each in CASES:
         left, right, weights, expected = case(*each)
-        head = np.int32([*each[:4], weights[0].size * each[4]])
-        arrays = (*(weights if each[4] else (ACROSS_BY_STEP, DOWN_BY_STEP)), left, right)
+        given = each[4] == "given"
+        tables, network = edges.weighing("learned" if given else each[4])
+        head = np.int32([*each[:4], weights[0].size * given, network.size])
+        arrays = (network, *(weights if given else tables), left, right)
         job = head.tobytes() + TUNING.pack() + b"".join(array.tobytes() for array in arrays)
         done = subprocess.run(
             [program("qemu-aarch64"), driver, "neon"], input=job, capture_output=True, check=True

@@ -128,6 +128,7 @@ def test_bad_weights_are_refused(weights):
         {"max_disparity": 15},
         {"max_disparity": 1025},
         {"threads": 0},
+        {"smoothing": "none"},
         {"threads": 1.5},
         {"vector_path": "mmx"},
     ],

@@ -73,6 +73,16 @@ KERNEL(weigh_patches, Match) {
   if (root != cell && masses[root] < T_SPECKLE_MASS) atomicAdd(job.masses + root, masses[cell]);
 }
 
+// Whether any cell of the right view chose this one. If none did, it is hidden from that view.
+INLINE bool claimed(const Match& job, int cell, int x) {
+  bool any = false;
+#pragma unroll 8
+  for (int level = 0; level < LEVELS; ++level) {
+    any |= level <= x && lane_of(job.costs + Index(cell) * WORDS, level) == job.right_lowest[cell - min(level, x)];
+  }
+  return any;
+}
+
 // A block for each row. A hole takes the lower of its nearest kept neighbours, found in a bit mask of the
 // row.
 KERNEL(fill_holes, Match) {
@@ -88,14 +98,16 @@ KERNEL(fill_holes, Match) {
 
   for (int x = threadIdx.x; x < job.cols; x += THREADS) {
     const int lane = x % WARP;
-    int lower = NEVER, word = x / WARP;
+    int word = x / WARP;
     unsigned bits = kept_bits[word] & ((2u << lane) - 1);
     while (!bits && word > 0) bits = kept_bits[--word];
-    if (bits) lower = job.coarse[row + word * WARP + 31 - __clz(bits)];
+    const int before = bits ? word * WARP + 31 - __clz(bits) : -1;
     word = x / WARP, bits = kept_bits[word] >> lane << lane;
     while (!bits && word < words - 1) bits = kept_bits[++word];
-    if (bits) lower = min(lower, int(job.coarse[row + word * WARP + __ffs(bits) - 1]));
-    job.filled[row + x] = lower == NEVER ? 0 : lower;
+    const int after = bits ? word * WARP + __ffs(bits) - 1 : -1;
+    const int left = before < 0 ? NEVER : job.coarse[row + before], right = after < 0 ? NEVER : job.coarse[row + after];
+    const bool mismatched = before >= 0 && after > x && claimed(job, row + x, x);
+    job.filled[row + x] = mismatched ? (x - before <= after - x ? left : right) : min(left, right) % NEVER;
     job.kept[row + x] = kept_bits[x / WARP] >> lane & 1;
   }
 }

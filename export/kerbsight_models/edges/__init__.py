@@ -1,0 +1,1 @@
+"""The edge network that predicts the stereo matcher's smoothing weights, and its training."""
