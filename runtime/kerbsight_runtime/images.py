@@ -38,12 +38,13 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
 
 
 def list_images(folder: PathLike) -> list[Path]:
-    """The image files in a folder, by name. Hidden and other files are passed over."""
+    """The image files in a folder, by name. Folders, hidden files and other files are passed over."""
     try:
         files = sorted(Path(folder).iterdir())
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from error
-    return [f for f in files if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith(".")]
+    named = (f for f in files if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith("."))
+    return [f for f in named if not f.is_dir()]  # a broken link stays, so that reading it names the loss
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:
