@@ -19,8 +19,8 @@ RAW = {"preset": "raw", "inputs": ()}
 
 def fake_cuda_provider(monkeypatch, starts=True):
     class Session(onnxruntime.InferenceSession):
-        def __init__(self, model, options, providers):
-            super().__init__(model, options, providers=["CPUExecutionProvider"])
+        def __init__(self, model, options, providers, **rest):
+            super().__init__(model, options, providers=["CPUExecutionProvider"], **rest)
             self.get_providers = lambda: providers * starts + ["CPUExecutionProvider"]
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)

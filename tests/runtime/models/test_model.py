@@ -66,6 +66,16 @@ def test_threads_do_not_spin(path):
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
 
 
+def test_a_failing_session_is_not_tried_again_and_prints_nothing(path, monkeypatch, capsys):
+    def fail(*_):
+        raise RuntimeError("no luck")
+
+    monkeypatch.setattr("onnxruntime.InferenceSession._create_inference_session", fail)
+    with pytest.raises(InputError, match="no luck"):
+        Model.load(path, "cpu")
+    assert capsys.readouterr().out == ""
+
+
 def test_an_unknown_back_end_is_not_replaced(path):
     with pytest.raises(InputError, match="no back end 'tpu'"):
         Model.load(path, backend="tpu")

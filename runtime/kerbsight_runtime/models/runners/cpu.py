@@ -49,7 +49,10 @@ class CpuRunner:
         self._name = name
         try:
             self.session = onnxruntime.InferenceSession(
-                graph.SerializeToString(), session_options(threads), providers=[self.provider]
+                graph.SerializeToString(),
+                session_options(threads),
+                providers=[self.provider],
+                enable_fallback=False,  # else it prints to stdout, and tries again on the CPU
             )
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"{name}: ONNX Runtime cannot load it: {error}") from error
