@@ -86,6 +86,18 @@ def test_until_the_right_autopilot_is_heard_only_a_stop_for_both_is_sent(caplog)
     assert "add ?autopilot=" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("kind", "changes", "told"),
+    [("ardupilot", {}, "set for px4, not this"), ("px4", {"CP_GO_NO_DATA": 1}, "check CP_GO_NO_DATA")],
+)
+def test_an_autopilot_that_reads_no_data_as_clear_is_not_stopped_with_it(kind, changes, told):
+    with FakeAutopilot(Udp, kind, **changes) as autopilot:
+        with outlet_for(f"{autopilot.address}?autopilot=px4"):
+            eventually(lambda: f"Kerbsight: {told}" in texts(autopilot))
+        eventually(lambda: "Kerbsight: exiting" in texts(autopilot))
+    assert set(autopilot.of()[-1].distances) == {11}
+
+
 def test_unsafe_parameters_are_named_here_and_to_the_pilot_and_backing_away_is_balanced(caplog):
     with (
         FakeAutopilot(Udp, "ardupilot", AVOID_BACKUP_SPD=0.75) as autopilot,

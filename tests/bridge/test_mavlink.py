@@ -96,7 +96,8 @@ def test_the_wire_never_claims_more_than_was_measured(seed, max_range_m, ardupil
         else:
             assert cm in (NO_DATA, TOO_CLOSE_CM)
         if obstacle and not math.isnan(range_m[sector]) and (ardupilot or in_view[sector]):
-            assert cm <= max(TOO_CLOSE_CM, float(range_m[sector]) * 100 + 0.02)
+            lent = not ardupilot and cm == NO_DATA and range_m[sector] > 2
+            assert (wire.cm.min() if lent else cm) <= max(TOO_CLOSE_CM, float(range_m[sector]) * 100 + 0.02)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,7 @@ def test_the_wire_never_claims_more_than_was_measured(seed, max_range_m, ardupil
         ("mavlink+udp://127.0.0.1:{port}?autopilt=px4", "did you mean 'autopilot'"),
         ("mavlink+udp://127.0.0.1?autopilot=px4", "HOST:PORT"),
         ("mavlink+udp://127.0.0.1:99999?autopilot=px4", "HOST:PORT"),
+        ("mavlink+tcp://me:secret@127.0.0.1:{port}", r"me:\*\*\*@.*HOST:PORT"),
         ("json:scenes.jsonl", "did you mean 'jsonl'"),
     ],
 )
@@ -119,6 +121,19 @@ def test_an_obstacle_beside_the_view_stops_neither_autopilot_for_nothing():
     assert (for_px4(scene).cm[29], for_ardupilot(scene, 2.0).cm[29]) == (NO_DATA, 500)
     scene = with_sector(43, "obstacle", 1, 0)
     assert (for_px4(scene, keep_m=1.5).cm[29], for_px4(scene).cm[29]) == (100, TOO_CLOSE_CM)
+
+
+def test_a_far_obstacle_with_no_measured_way_brakes_px4_at_its_range_and_frees_nothing():
+    scene = with_sector(33, "obstacle", 5, 0)
+    assert for_px4(scene).cm[36:42].tolist() == [1001, 1001, 1001, NO_DATA, 500, 500]
+    assert for_px4(scene, keep_m=6).cm[39] == TOO_CLOSE_CM
+
+
+def test_a_px4_that_flies_into_no_data_is_given_none_in_view_or_as_a_stop():
+    wire = for_px4(with_sector(36, "unknown", math.nan, 0), goes_blind=True).cm
+    assert (wire[36], wire[39], wire[0]) == (TOO_CLOSE_CM, 1001, NO_DATA)
+    stop = Scene(0, 1, Sectors.unknown(IN_VIEW, 10), ("expired",))
+    assert set(for_px4(stop, goes_blind=True).cm) == {TOO_CLOSE_CM}
 
 
 def test_ardupilots_split_rear_face_keeps_its_nearest_obstacle():

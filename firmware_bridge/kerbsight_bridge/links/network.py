@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from kerbsight_bridge.links.link import Link, LinkFull
 from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.passwords import without_passwords
 
 CONNECT_TIMEOUT_S = 0.5
 LINGER_S = 0.2
@@ -26,13 +27,13 @@ class NetworkLink(Link[bytes]):
         try:
             parts = urlsplit(address)
             host, port = parts.hostname, parts.port
-            if not host or not port or parts.path.strip("/"):
+            if not host or not port or parts.path.strip("/") or "@" in parts.netloc:
                 raise ValueError("no host and port")
             found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
         except ValueError as error:
             scheme = address.partition(":")[0]
             raise InputError(
-                f"{address}: expected {scheme}://HOST:PORT, with a port from 1 to 65535"
+                f"{without_passwords(address)}: expected {scheme}://HOST:PORT, with a port from 1 to 65535"
             ) from error
         except OSError as error:
             raise InputError(f"{address}: cannot find the host: {error.strerror}") from error

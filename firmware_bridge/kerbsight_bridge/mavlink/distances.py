@@ -34,22 +34,31 @@ class Distances:
 
 
 def for_either(scene: Scene) -> Distances:
-    """The one stop that both autopilots take, for as long as it is not known which is listening."""
+    """The one stop that both autopilots take, for as long as it is in doubt which is listening."""
     return Distances(np.full(SECTOR_COUNT, TOO_CLOSE_CM, np.uint16), _max_cm(scene.sectors))
 
 
-def for_px4(scene: Scene, keep_m: float = 0.0) -> Distances:
+def for_px4(scene: Scene, keep_m: float = 0.0, goes_blind: bool = False) -> Distances:
     """PX4 blocks a direction that has no data. `keep_m` is its CP_DIST, or 0 where that is not known.
 
-    An obstacle beside the view has no measured way to it, so its range would free that way, and "too
-    close" would bar half the compass. It is left as no data, unless it is near enough to block as it is.
+    Where an obstacle has no measured way to it, its range would free that way, and "too close" would bar
+    half the compass. It is left as no data, unless it is near enough to block as it is. PX4 takes 0.5 s to
+    block a direction, so one in view also stands in the nearest measured sector, which brakes at once.
+
+    Where it `goes_blind` (CP_GO_NO_DATA), no data is clear, so what should be seen and is not is too close.
     """
     sectors = scene.sectors
     cm, max_cm, unreached = _measured(sectors)
-    near_cm = range_cm(sectors)
-    beside_cm = np.where(near_cm <= 100 * (keep_m or DEFAULT_MARGIN_M), near_cm if keep_m else 0, NO_DATA)
-    cm = np.where(unreached, np.where(sectors.in_view, 0, beside_cm), cm)
-    cm = np.where(unreached & (cm != NO_DATA), np.clip(cm, TOO_CLOSE_CM, max_cm), cm)
+    obstacle_cm = np.clip(range_cm(sectors), TOO_CLOSE_CM, max_cm)
+    near = unreached & (range_cm(sectors) <= 100 * (keep_m or DEFAULT_MARGIN_M))
+    far, measured = np.flatnonzero(unreached & ~near & sectors.in_view), np.flatnonzero(cm != NO_DATA)
+    if len(measured):
+        apart = abs(far[:, None] - measured)
+        np.minimum.at(cm, measured[np.minimum(apart, SECTOR_COUNT - apart).argmin(1)], obstacle_cm[far])
+    cm = np.where(near, np.where(sectors.in_view | (not keep_m), TOO_CLOSE_CM, obstacle_cm), cm)
+    if goes_blind:
+        cm = np.where((cm == NO_DATA) & unreached & ~sectors.in_view, obstacle_cm, cm)
+        cm = np.where((cm == NO_DATA) & sectors.in_view | means_stop(scene), TOO_CLOSE_CM, cm)
     return Distances(_widened(cm)[CLOCKWISE], max_cm)
 
 

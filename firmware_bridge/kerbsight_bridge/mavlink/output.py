@@ -68,10 +68,12 @@ class MavlinkOutput:
 
     def _distances(self, scene: Scene) -> Distances:
         kind, values = self._autopilot.kind, self._autopilot.values
+        if kind is None or self._autopilot.heard not in (None, kind):
+            return for_either(scene)
         if kind == "ardupilot":
             margin_m = values.get("AVOID_MARGIN", self._options.margin_m)
             return for_ardupilot(scene, margin_m, backs_away=values.get("AVOID_BACKUP_SPD", 0) > 0)
-        return for_px4(scene, max(values.get("CP_DIST", 0), 0)) if kind else for_either(scene)
+        return for_px4(scene, max(values.get("CP_DIST", 0), 0), goes_blind=bool(values.get("CP_GO_NO_DATA")))
 
     def _review(self, scene: Scene, now_ns: int) -> None:
         """Say once, here and to the pilot, each thing that is wrong with the autopilot's set-up."""
@@ -82,7 +84,7 @@ class MavlinkOutput:
             )
         if autopilot.heard and autopilot.heard != autopilot.kind:
             found[f"set for {autopilot.kind}, not this"] = (
-                f"the autopilot is {autopilot.heard}, which misreads what is sent for {autopilot.kind}"
+                f"the autopilot is {autopilot.heard}, not {autopilot.kind}, so only stop is sent"
             )
         if autopilot.heard and autopilot.settled:
             values = autopilot.values | {parameters.REACH: scene.sectors.max_range_m}

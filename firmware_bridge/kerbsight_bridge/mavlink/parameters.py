@@ -94,7 +94,7 @@ RULES = {
     "px4": [
         Rule("CP_DIST", lambda value, _: value <= 0, "collision prevention is off", "the distance to keep"),
         Rule("CP_DIST", _beyond_reach, "the cameras do not reach past it", "less than max_range_m"),
-        Rule("CP_GO_NO_DATA", _set, "unknown and the stop read as clear", "0"),
+        Rule("CP_GO_NO_DATA", _set, "it flies where no camera looks", "0"),
         Rule("CP_DELAY", lambda value, _: value < 0.25, "it brakes too late", "0.4"),
         Rule(
             "MPC_POS_MODE",
