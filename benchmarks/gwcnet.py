@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.scoring import score_pairs
 from kerbsight_models.stereo_data.sources import Pairs, PairSource
 from kerbsight_models.training.result import load_result
+from scene import FIGURES, run_family
 
 UNSEEN = PairSource(rendered=40, first_seed=2_000_000)  # neither trained nor validated on
 
@@ -25,6 +27,15 @@ def difference_px(network: torch.nn.Module, model: ks.Model, pair: Pair) -> floa
     with torch.no_grad():
         theirs = network(*map(torch.from_numpy, feeds.values())).numpy()
     return float(np.abs(model.run(feeds)[model.output_names[0]] - theirs).max())
+
+
+def report_scenes(model: ks.Model) -> None:
+    hits = defaultdict(list)
+    for family in ("walls", "obstacles", "free", "steps"):
+        for _, outcome in run_family(family, range(12), model, defaultdict(list), align=True):
+            hits[outcome.figure].append(outcome.hit)
+    for figure, values in hits.items():
+        print(f"  {FIGURES[figure].words}: {sum(values)} of {len(values)}")
 
 
 def report(path: Path, network: torch.nn.Module, pairs: Pairs) -> None:
@@ -45,6 +56,7 @@ def report(path: Path, network: torch.nn.Module, pairs: Pairs) -> None:
         "  KITTI 2015:",
         ", ".join(f"{x} {kitti[x]:.2f}" for x in ("D1", "valid_percent", "valid_wrong_percent")),
     )
+    report_scenes(model)
 
 
 def main() -> None:
