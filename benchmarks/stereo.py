@@ -37,7 +37,7 @@ ROUNDS = 5
 Match = Callable[[np.ndarray, np.ndarray], Disparity]
 
 
-def ours(threads: int = 1, smoothing: str = "learned") -> StereoMatcher:
+def ours(threads: int = 1, smoothing: str = "gradient") -> StereoMatcher:
     return StereoMatcher(RANGE, threads, smoothing=smoothing, backend="cpu")
 
 
@@ -86,7 +86,7 @@ def speeds_ms(pairs: list) -> dict[str, float]:
     half = [[shrunk(view, 2) for view in images] for images in grey]
     contestants = {
         "kerbsight": (ours(), colour),
-        "gradient": (ours(smoothing="gradient"), colour),
+        "learned": (ours(smoothing="learned"), colour),
         "two_threads": (ours(2), colour),
         "sgbm": (sgbm(RANGE, P2["kitti"]).compute, grey),
         "sgbm_half": (sgbm(RANGE // 2, P2["kitti"]).compute, half),
@@ -133,7 +133,7 @@ def measure(data: Path) -> dict:
     for name, pairs in sets.items():
         report[name] = {
             "kerbsight": accuracy(ours(), pairs),
-            "gradient": accuracy(ours(smoothing="gradient"), pairs),
+            "learned": accuracy(ours(smoothing="learned"), pairs),
             "sgbm": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=1), pairs),
             "sgbm_half": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=2), pairs),
         }
@@ -143,7 +143,7 @@ def measure(data: Path) -> dict:
 def targets(report: dict) -> list[dict]:
     ms, kitti, middlebury = report["ms"], report["kitti"], report["middlebury"]
     rows = []
-    for name, speed, d1, bad1 in (("kerbsight", 4, 0.70, 0.85), ("gradient", 5, 0.85, 1.05)):
+    for name, speed, d1, bad1 in (("kerbsight", 5, 0.85, 1.05), ("learned", 4, 0.70, 0.85)):
         rows += [
             (f"{name}: speed over SGBM's", ms["sgbm"] / ms[name], ">=", speed),
             (f"{name}: KITTI D1 over SGBM's", kitti[name]["D1"] / kitti["sgbm"]["D1"], "<=", d1),
@@ -185,7 +185,7 @@ def main() -> int:
         print(json.dumps(report, indent=1))
     else:
         print(f"{report['vector_path']:<12}      ms   KITTI D1    valid  and wrong   Middlebury bad-1")
-        for name in ("kerbsight", "gradient", "sgbm", "sgbm_half"):
+        for name in ("kerbsight", "learned", "sgbm", "sgbm_half"):
             kitti = report["kitti"][name]
             print(
                 f"{name:<12}{report['ms'][name]:8.1f}{kitti['D1']:10.2f}%{kitti['valid_percent']:8.1f}%"

@@ -3,7 +3,9 @@ import numpy as np
 def vector_paths() -> list[str]: ...
 
 class Matcher:
-    def __init__(self, path: str, max_disparity: int, threads: int, tuning: bytes, network: np.ndarray) -> None: ...
+    def __init__(
+        self, path: str, max_disparity: int, threads: int, tuning: bytes, network: np.ndarray
+    ) -> None: ...
     def match(
         self,
         left: np.ndarray,

@@ -27,7 +27,7 @@ def scene(height, width, reach, seed=0):
 
 
 def by_reference(left, right, max_disparity):
-    return reference.match(left, right, max_disparity, *edges.learned_weights(left))
+    return reference.match(left, right, max_disparity, *reference.edge_weights(left))
 
 
 @pytest.mark.parametrize(
@@ -41,10 +41,10 @@ def test_the_kernels_give_the_references_bits(gpu, height, width, max_disparity)
     )
 
 
-def test_gradient_weights_give_the_references_bits_too(gpu):
+def test_learned_weights_give_the_references_bits_too(gpu):
     left, right = scene(45, 333, 64)
-    expected = reference.match(left, right, 64, *reference.edge_weights(left))
-    assert_same_disparity(ks.StereoMatcher(64, smoothing="gradient", backend="cuda")(left, right), expected)
+    expected = reference.match(left, right, 64, *edges.learned_weights(left))
+    assert_same_disparity(ks.StereoMatcher(64, smoothing="learned", backend="cuda")(left, right), expected)
 
 
 def test_a_whole_kitti_pair(gpu, data):
@@ -106,7 +106,7 @@ def test_a_frame_is_two_launches_and_one_graph_on_standing_buffers(simulated):
     names = ("kernel_launches", "graph_launches", "allocations", "pageable_copies")
     before = [simulated(name) for name in names]
     ours(*pair)
-    assert [simulated(name) - count for name, count in zip(names, before, strict=True)] == [2, 2, 0, 0]
+    assert [simulated(name) - count for name, count in zip(names, before, strict=True)] == [2, 1, 0, 0]
 
 
 def test_kernels_that_differ_from_the_cpu_are_refused(simulated, monkeypatch):

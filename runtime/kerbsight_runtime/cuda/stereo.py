@@ -133,7 +133,7 @@ class Workspace:
 
 
 class CudaMatcher:
-    def __init__(self, max_disparity: int, smoothing: str = "learned") -> None:
+    def __init__(self, max_disparity: int, smoothing: str = "gradient") -> None:
         self.smoothing = smoothing
         self.max_disparity, self.stream = max_disparity, Stream(the_gpu(), urgent=True)
         self.workspace: Workspace | None = None

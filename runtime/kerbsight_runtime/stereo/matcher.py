@@ -26,7 +26,7 @@ MAX_THREADS = 256
 class StereoMatcher:
     """Disparity from a rectified pair. Every back end, vector path and thread count gives the same result.
 
-    `smoothing` takes its weights from the trained edge network ("learned") or, faster, from "gradient".
+    `smoothing` takes its weights from the image's "gradient", or from the "learned" edge network.
     `backend` is "cuda" or "cpu"; by default the GPU, if there is one and no vector path is named.
     `vector_path` is "avx2", "neon" or "portable"; by default, the fastest that this processor has.
     """
@@ -36,7 +36,7 @@ class StereoMatcher:
         max_disparity: int = 128,
         threads: int = 1,
         *,
-        smoothing: str = "learned",
+        smoothing: str = "gradient",
         backend: str = "auto",
         vector_path: str | None = None,
     ) -> None:

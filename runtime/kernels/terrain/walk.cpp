@@ -304,7 +304,8 @@ class Walk {
       begun |= unbroken;
     }
     cross(end, true);
-    if (unbroken && begun) found.clear = end;
+    // An obstacle that stands before the first ground in view ends the way there, like any other.
+    if (unbroken && (begun || blocked)) found.clear = end;
     if (!blocked && found.clear > 0) found.range = wall, found.top = 0;
   }
 

@@ -126,6 +126,11 @@ def test_a_blank_wall_is_never_clear(range_m, height_m):
     assert (sectors.clear_m[PATH] < 1.05 * range_m).all()
 
 
+def test_an_obstacle_before_the_first_ground_in_view_ends_the_way_at_its_range():
+    sectors = survey([*LEVEL, sim.pole(0.75, 0, 0.1, 1)]).sectors
+    assert sectors.clear_m[AHEAD] == pytest.approx(0.7, abs=0.03)
+
+
 def test_something_too_near_to_match_is_an_obstacle():
     sectors = survey([*LEVEL, sim.box(0.56, -0.06, 0.04, 0.12, 1, material=sim.solids.PAVING)]).sectors
     assert np.nanmin(sectors.range_m[AHEAD - 3 : AHEAD]) < 0.7

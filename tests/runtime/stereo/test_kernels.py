@@ -83,14 +83,16 @@ def test_each_path_matches_the_reference(path, each):
 @given(st.integers(1, 40), st.integers(1, 90), st.sampled_from([1, 3]), st.integers(16, 140))
 def test_any_size_matches_the_reference(height, width, channels, max_disparity):
     left, right, _, expected = case(height, width, channels, max_disparity, "learned")
-    assert_same(StereoMatcher(max_disparity, 2)(left, right), expected)
+    assert_same(StereoMatcher(max_disparity, 2, smoothing="learned")(left, right), expected)
 
 
 def test_a_real_pair_matches_the_reference(data):
     left, right = (
         cv2.imread(str(data / f"kitti2015/image_{n}/000003_10.png"))[150:290, 600:1050] for n in (2, 3)
     )
-    assert_same(StereoMatcher()(left, right), reference.match(left, right, 128, *edges.learned_weights(left)))
+    assert_same(
+        StereoMatcher()(left, right), reference.match(left, right, 128, *reference.edge_weights(left))
+    )
 
 
 def test_no_sum_of_costs_can_overflow_a_byte():
