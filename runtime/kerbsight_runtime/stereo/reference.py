@@ -199,7 +199,8 @@ def bilinear16(cells: Array) -> Array:
 
 def census_cost(left: Array, right: Array, offsets: list[tuple[int, int]], disparities: Array) -> Array:
     bits = [(near(left, *to) < left, near(right, *to) < right) for to in offsets]
-    return np.sum([one[..., None] ^ shifted(other, disparities, False) for one, other in bits], 0, np.int32)
+    differ = np.array([one[..., None] ^ shifted(other, disparities, False) for one, other in bits])
+    return np.asarray(differ.sum(0), np.int32)
 
 
 def difference(left: Array, right: Array, disparities: Array, cap: int) -> Array:
