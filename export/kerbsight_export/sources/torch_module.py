@@ -108,7 +108,9 @@ class TorchModule:
             scopes = {entry.key: entry.value for entry in node.metadata_props}.get(
                 "pkg.torch.onnx.name_scopes"
             )
-            node.name = f"{_layer(ast.literal_eval(scopes or '[]')[:-1])}/{node.op_type}"
+            # A convolution that has swallowed its batch norm is known only by its weight's name.
+            owners = [x.removesuffix(".weight") for x in node.input if x.endswith(".weight")]
+            node.name = f"{_layer(owners[:1] or ast.literal_eval(scopes or '[]')[:-1])}/{node.op_type}"
         return graph
 
 
