@@ -27,6 +27,7 @@ HORIZON_RAD = math.radians(2.5)  # allows for error in the attitude
 MAX_GAP_RAD = math.radians(5)  # the tallest unexplained patch in a free direction
 GROUND_RAD = math.radians(16)  # how far below the horizon the far ground is looked for
 MIN_FAR_RAD = math.radians(2)  # and how much of it must be measured
+HALO_RAYS = 8  # how far an edge's match, and the strip beside it, reach into a blank surface
 MIN_NEAR_RAYS = 8  # unmatched texture that is narrower is only the shadow of an edge
 CHECKED_SHARES = (
     0.2,
@@ -65,6 +66,7 @@ def settle(
     left: np.ndarray,
     mask: np.ndarray | None,
     reach_m: float,
+    in_view: np.ndarray,
 ) -> np.ndarray:
     """Fill in how far each ray is free. Gives the rays that are blocked by something too near to match."""
     explained, unmatched, horizon = _read_columns(view, disparity, left, mask, reach_m)
@@ -85,6 +87,11 @@ def settle(
     shadowed = beside & ~is_open
     rays.range_m[shadowed] = beside_m[shadowed]
     rays.clear_m[:] = np.where(np.isfinite(range_m), rays.clear_m, reach_m) * (is_open | beside)
+    # Where the unmeasured part runs on past the strip, the rest of something blank may be nearer.
+    blank = np.any(
+        [np.roll(in_view & ~is_open & ~beside, by) for by in range(-HALO_RAYS, HALO_RAYS + 1)], axis=0
+    )
+    rays.clear_m[blank & beside] = 0
     return (wide.ravel() > 0) & ~beside
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.vehicle import Mount
 
-SAMPLES = 1500
+SAMPLES = 1200
 CANDIDATES = 64
 FIT_PX = 0.6  # how far from the plane a measured disparity may be
 MIN_SHARE = 0.04  # of the image that must be measured and on the plane
@@ -41,26 +41,25 @@ def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Moun
     if len(row) < needed:
         return None
     disparity = disparity[row, col]
-    rays = np.ones((len(row), 3))
+    rays = np.ones((3, len(row))).T  # each column in one piece
     rays[:, 0] = (col * stride + stride // 2 - rig.centre_px[0]) / rig.focal_px
     rays[:, 1] = (row * stride + stride // 2 - rig.centre_px[1]) / rig.focal_px
     # What is low in the image and straight ahead is most likely what the vehicle stands on.
-    weights = ((row + 1) / (row.max() + 1)) ** 4 / (1 + 4 * rays[:, 0] ** 2)
+    weights = np.square(np.square((row + 1) / (row.max() + 1))) / (1 + 4 * rays[:, 0] ** 2)
 
     running = np.cumsum(weights)
     triples = np.searchsorted(running, _PICKS * running[-1])
-    corners = rays[triples]
-    solvable = np.abs(np.linalg.det(corners)) > 1e-4
-    planes = np.linalg.solve(corners[solvable], disparity[triples][solvable, :, None])[..., 0]
+    planes = _planes_through(rays[triples], disparity[triples])
     planes = planes[_credible(planes, rig, prior)]
     if not len(planes):
         return None
     voters = np.searchsorted(running, _VOTERS * running[-1])
     errors = planes @ rays[voters].T - disparity[voters]
     plane = planes[np.minimum(errors * errors, FIT_PX**2).sum(1).argmin()]
+    terms = rays.T * np.sqrt(weights)
     for _ in range(3):
         fit = np.maximum(1 - ((rays @ plane - disparity) / (1.5 * FIT_PX)) ** 2, 0)
-        weighted = rays.T * (fit * np.sqrt(weights))
+        weighted = terms * fit
         plane = np.linalg.solve(weighted @ rays + _RIDGE, weighted @ disparity)
     if np.count_nonzero(fit) < needed or not _credible(plane[None], rig, prior)[0]:
         return None
@@ -75,6 +74,18 @@ def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Moun
     return replace(
         base, position_m=position, pitch_down_rad=math.asin(forward), roll_rad=math.atan2(right, down)
     )
+
+
+def _planes_through(rays: np.ndarray, disparity: np.ndarray) -> np.ndarray:
+    """One for each three samples that are not in a line."""
+    (x0, x1, x2), (y0, y1, y2), (d0, d1, d2) = rays[..., 0].T, rays[..., 1].T, disparity.T
+    area = (x1 - x0) * (y2 - y0) - (x2 - x0) * (y1 - y0)
+    across, down = (
+        (d1 - d0) * (y2 - y0) - (d2 - d0) * (y1 - y0),
+        (x1 - x0) * (d2 - d0) - (x2 - x0) * (d1 - d0),
+    )
+    solvable = np.abs(area) > 1e-4
+    return np.array([across, down, d0 * area - across * x0 - down * y0]).T[solvable] / area[solvable, None]
 
 
 def _height_m(planes: np.ndarray, rig: StereoRig) -> np.ndarray:

@@ -123,7 +123,9 @@ class Surveyor:
         view = Projection(self.rig, flight.levelled(self.mount or Mount(), tilt[0], tilt[1]))
         nearest_m = np.where(self._rays_in_view, self._too_near_m(view), np.inf)
         rays = trace(view, self.vehicle, disparity, self.max_range_m, nearest_m)
-        too_near = flight.settle(rays, view, disparity, left, self._mask, self.max_range_m)
+        too_near = flight.settle(
+            rays, view, disparity, left, self._mask, self.max_range_m, self._rays_in_view
+        )
         return self._summary(Sight(view, left, disparity, rays, nearest_m), too_near)
 
     def _nearest_ground_m(self, view: Projection, rays: np.ndarray | slice) -> np.ndarray:

@@ -19,6 +19,26 @@ inline float bearing(float y, float x) {
   return std::copysign(x < 0 ? kPi - angle : angle, y);
 }
 
+// The range, height and ray of each point of one row.
+#if defined(__x86_64__) && defined(__GLIBC__)
+__attribute__((target_clones("avx2", "default")))
+#endif
+void place(const Camera& camera, const float* row, int y, int cols, float* __restrict ranges,
+           float* __restrict heights, int* __restrict rays) {
+  const float focal_baseline = camera.focal * camera.baseline, doffs = camera.doffs;
+  const auto m = camera.to_body;
+  const auto from = camera.position;
+  for (int i = 0; i < cols; ++i) {
+    const float x = float(kStride * i), shift = row[kStride * i] + doffs;
+    const float depth = focal_baseline / (shift > 1e-3f && shift < 1e6f ? shift : 1e-3f);  // NaN is far away
+    const float forward = from[0] + depth * (m[0] * x + m[1] * y + m[2]);
+    const float left = from[1] + depth * (m[3] * x + m[4] * y + m[5]);
+    heights[i] = from[2] + depth * (m[6] * x + m[7] * y + m[8]);
+    ranges[i] = std::sqrt(forward * forward + left * left);
+    rays[i] = int(bearing(left, forward) / kRayRad + kRays / 2 + 2.5f);
+  }
+}
+
 }  // namespace
 
 // A bin is as deep as a third of a pixel of disparity, but no less than 2.5% of its range.
@@ -39,27 +59,15 @@ int Grid::bin_of(float range) const { return bin_table_[int(std::clamp(range * t
 
 void Grid::fill(const Camera& camera, const float* disparity, const bool* valid, int width, int height, float limit,
                 float ceiling, float rise) {
-  const float focal_baseline = camera.focal * camera.baseline, doffs = camera.doffs;
-  lay_out(focal_baseline, limit);
+  lay_out(camera.focal * camera.baseline, limit);
   const int cols = width / kStride, count = bins();
   starts_.assign(kRays * count + 2, 0);
   unsorted_.resize(size_t(cols) * (height / camera.row_stride() + 1)), keys_.resize(unsorted_.size());
   std::vector<float> ranges(cols), heights(cols);
   std::vector<int> rays(cols);
-  const auto m = camera.to_body;
-  const auto from = camera.position;
   size_t kept = 0;
   for (int y = 0; y < height; y += camera.row_stride()) {
-    const float* row = disparity + size_t(y) * width;
-    for (int i = 0; i < cols; ++i) {
-      const float x = float(kStride * i), shift = row[kStride * i] + doffs;
-      const float depth = focal_baseline / (shift > 1e-3f && shift < 1e6f ? shift : 1e-3f);  // NaN is far away
-      const float forward = from[0] + depth * (m[0] * x + m[1] * y + m[2]);
-      const float left = from[1] + depth * (m[3] * x + m[4] * y + m[5]);
-      heights[i] = from[2] + depth * (m[6] * x + m[7] * y + m[8]);
-      ranges[i] = std::sqrt(forward * forward + left * left);
-      rays[i] = int(bearing(left, forward) / kRayRad + kRays / 2 + 2.5f);
-    }
+    place(camera, disparity + size_t(y) * width, y, cols, ranges.data(), heights.data(), rays.data());
     for (int i = 0; i < cols; ++i) {
       if (!valid[size_t(y) * width + kStride * i] || !(ranges[i] < limit && heights[i] < ceiling + rise * ranges[i])) {
         continue;

@@ -118,9 +118,9 @@ class Walk {
       cell.low = -(cell.high = step + kCamber * distance(ray, range) + 0.02f * unseen);
     }
     // A kerb beside the path crosses a ray at so flat an angle that only the rays next to it show the step.
-    for (int side : {-13, -9, -6, -4, -2, 2, 4, 6, 9, 13}) {
+    for (int side : {-2, 2, -4, 4, -6, 6, -9, 9, -13, 13}) {
       const float across = std::abs(side) * kRayRad * range;
-      if (across > window || bin == 0) continue;
+      if (across > window || bin == 0) break;
       const Cell& near = at(ray + side, bin - 1);
       if (!near.ground()) continue;
       const float along = range - near.range;

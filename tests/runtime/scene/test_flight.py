@@ -11,6 +11,7 @@ from kerbsight_runtime.scene.flight import levelled
 from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.scene.types import AHEAD
 from kerbsight_runtime.sim.trials import DRONE, DRONE_MOUNT, RIG
+from kerbsight_runtime.sim.truth import sector_ranges_m
 from kerbsight_runtime.vehicle import Mount, VehicleState, rotation
 from views import MATCHER, survey
 
@@ -53,6 +54,11 @@ def test_only_the_band_around_the_flight_level_blocks():
 def test_a_blank_wall_is_not_sky(colour, altitude, top):
     sectors = fly(sim.wall(4.5, 0, height=top, material=sim.blank(colour)), altitude=altitude, pitch=10)
     assert not (sectors.state[PATH] == "clear").any()
+
+
+def test_the_far_edge_of_a_blank_wall_does_not_free_the_way_to_it():
+    wall = sim.wall(3, 0, 2.5, 20, math.radians(50), material=sim.blank())
+    assert (fly(wall).clear_m <= 1.05 * sector_ranges_m(wall, sim.Pose())).all()
 
 
 @pytest.mark.parametrize("level", [5, 240])
