@@ -45,6 +45,9 @@ def busy_scene():
         np.int64([-1, -1, 7]),
         np.zeros(3, np.int64),
         np.zeros(3, np.int64),
+        np.full((3, 3), np.nan, np.float32),
+        np.full(3, np.nan, np.float32),
+        np.full(3, -1, np.int64),
     )
     kerbs = Kerbs(np.float32([[2, -0.5, 0], [3, 1.25, 0], [5, 0, 0]]), np.float32([-0.15, 0.12, 0.2]))
     return Scene(

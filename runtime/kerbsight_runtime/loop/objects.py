@@ -28,6 +28,9 @@ def find_objects(detector: Callable[[Frame], Detections], sighting: Sighting, fr
         track_ids=np.full(len(found), -1, np.int64),
         cameras=np.full(len(found), sighting.camera.index, np.int64),
         captured_ns=np.full(len(found), frame.captured_ns, np.int64),
+        velocity_mps=np.full((len(found), 3), np.nan, np.float32),
+        time_to_collision_s=np.full(len(found), np.nan, np.float32),
+        identities=np.full(len(found), -1, np.int64),
     )
 
 

@@ -32,9 +32,12 @@ def scene_to_json(scene: Scene) -> dict[str, Any]:
             "class_names": list(objects.class_names),
             "position_m": _numbers(objects.position_m, 4),
             "range_m": _numbers(objects.range_m, 4),
-            "track_ids": [None if each < 0 else each for each in objects.track_ids.tolist()],
+            "track_ids": _codes(objects.track_ids),
             "cameras": objects.cameras.tolist(),
             "captured_ns": objects.captured_ns.tolist(),
+            "velocity_mps": _numbers(objects.velocity_mps, 3),
+            "time_to_collision_s": _numbers(objects.time_to_collision_s, 3),
+            "identities": _codes(objects.identities),
         },
         "kerbs": {
             "position_m": _numbers(scene.kerbs.position_m, 4),
@@ -42,6 +45,10 @@ def scene_to_json(scene: Scene) -> dict[str, Any]:
         },
         "corridor": scene.corridor,
     }
+
+
+def _codes(values: np.ndarray) -> list[int | None]:
+    return [None if each < 0 else each for each in values.tolist()]
 
 
 def _numbers(values: np.ndarray, decimals: int) -> list[Any]:

@@ -90,6 +90,9 @@ class Objects:
     track_ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # -1 where not tracked
     cameras: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # whose pixels `xyxy` is in
     captured_ns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # of the model's frame
+    velocity_mps: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.float32))  # relative, or NaN
+    time_to_collision_s: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))  # or NaN
+    identities: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # across cameras, or -1
 
     def __len__(self) -> int:
         return len(self.scores)
