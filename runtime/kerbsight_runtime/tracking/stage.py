@@ -12,12 +12,13 @@ from kerbsight_runtime.loop.turn import Turn
 from kerbsight_runtime.results import Detections
 from kerbsight_runtime.scene.types import Objects
 from kerbsight_runtime.tracking.tracker import IdSource, Tracker
+from kerbsight_runtime.vehicle import Vehicle
 
 
 class TrackingStage:
     """Call it in every turn, in the loop's thread. It sees only the results that scenes use, as a replay does."""
 
-    def __init__(self, cameras: int) -> None:
+    def __init__(self, cameras: int, vehicle: Vehicle) -> None:
         ids = IdSource()
         self._trackers = [Tracker(ids=ids) for _ in range(cameras)]
         self._held: dict[int, Finding[Objects]] = {}
