@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from kerbsight_export.fog import Fog
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,3 +16,7 @@ class Pair:
     disparity: np.ndarray  # float32 HxW, NaN where unknown
     visible: np.ndarray  # bool HxW, True where the disparity is known and not marked as occluded
     kinds: np.ndarray | None = None  # uint8 HxW, a sim.Kind; only the renderer knows it
+
+    def fogged(self, fog: Fog, rng: np.random.Generator) -> Pair:
+        left, right = fog((self.left, self.right), rng, self.disparity)
+        return replace(self, left=left, right=right)

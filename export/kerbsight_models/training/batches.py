@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,14 @@ Turn = tuple[int, float]  # the step, and the share of the run that is over
 
 class _Batches(Dataset[Batch | InputError]):
     def __init__(self, task: Task[Any], recipe: Recipe, team: Team) -> None:
-        self._task, self._seed, self._places = task, recipe.seed, range(team.rank, recipe.batch, team.size)
+        self._seed, self._places = recipe.seed, range(team.rank, recipe.batch, team.size)
+        self._sample = partial(task.fogged_sample, fog=recipe.fog) if recipe.fog else task.sample
 
     def __getitem__(self, turn: Turn) -> Batch | InputError:
         step, done = turn
         generators = (np.random.default_rng([self._seed, step, place]) for place in self._places)
         try:
-            return default_collate([self._task.sample(rng, done) for rng in generators])
+            return default_collate([self._sample(rng, done) for rng in generators])
         except InputError as error:
             return error  # raised in a loader process, its message would become a traceback
 

@@ -8,8 +8,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from kerbsight_export.fog import Fog
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike
 from kerbsight_runtime.models.preset import Record
@@ -52,11 +53,17 @@ class Recipe(Record):
     minutes: PositiveFloat | None = None  # with both, whichever ends first
     batch: Annotated[int, Field(gt=0, le=2**16)] = 8  # over all processes
     optimizer: Optimizer = Optimizer()
+    fog: Fog | None = None  # on the training examples
     average_weights: Decay = 0  # the decay of a moving average that becomes the result; 0 for none
     mixed_precision: bool = True  # on a GPU
     start_from: Path | None = None  # an earlier result
     validations: Annotated[int, Field(gt=0, le=1000)] = 5  # evenly spaced, the last at the end
     checkpoint_s: NonNegativeFloat = 60
+
+    @field_validator("fog", mode="before")
+    @classmethod
+    def _switch(cls, fog: Any) -> Any:
+        return (Fog() if fog else None) if isinstance(fog, bool) else fog
 
     @model_validator(mode="after")
     def _ends(self) -> Recipe:

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from kerbsight_export.fog import Fog
 from kerbsight_export.progress import Progress, silent
+from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.models.preset import Preset, Record
 
 OptionsT = TypeVar("OptionsT", bound=Record)
@@ -64,6 +66,20 @@ class Task(ABC, Generic[OptionsT]):
     @abstractmethod
     def sample(self, rng: np.random.Generator, done: float) -> dict[str, np.ndarray]:
         """One example, whose arrays are stacked into a batch. All its chance comes from `rng`."""
+
+    def fogged_sample(self, rng: np.random.Generator, done: float, fog: Fog) -> dict[str, np.ndarray]:
+        """Stands in for `sample` when the recipe has fog.
+
+        It fogs an example's "image", or its "left" and "right" by its "disparity". Images are uint8 HxWx3,
+        BGR. A task whose examples have another form overrides this.
+        """
+        example = self.sample(rng, done)
+        names = ("left", "right") if "disparity" in example else ("image",)
+        images = [example[name] for name in names if name in example]
+        if len(images) < len(names) or any(x.dtype != np.uint8 or x.shape[2:] != (3,) for x in images):
+            raise InputError("fog: this network's examples hold no image that can be fogged")
+        disparity = example["disparity"].reshape(images[0].shape[:2]) if "disparity" in example else None
+        return example | dict(zip(names, fog(images, rng, disparity), strict=True))
 
     @abstractmethod
     def loss(self, network: nn.Module, batch: Batch, done: float) -> dict[str, torch.Tensor]:
