@@ -54,6 +54,7 @@ class Preset(Record):
     named_inputs: dict[str, Role] = {}  # an input with one of these names has that role, wherever it stands
     outputs: tuple[int | str, ...] = (0,)  # positions, names or "middle"
     classes: Annotated[tuple[str, ...], Field(max_length=MAX_CLASSES)] = ()
+    walkable: tuple[str, ...] = ()  # the classes that a vehicle may drive on, of those that the model has
     min_score: Annotated[float, Field(ge=0, le=1)] = 0.25
     nms_iou: Annotated[float, Field(gt=0, le=1)] | None = None
     max_detections: Annotated[int, Field(gt=0)] = 300

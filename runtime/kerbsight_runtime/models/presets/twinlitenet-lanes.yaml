@@ -2,3 +2,4 @@
 base: twinlitenet
 outputs: [1]
 classes: [background, lane]
+walkable: []

@@ -2,3 +2,4 @@
 decoder: class-logits
 image: {size: [640, 360]}
 classes: [background, road]
+walkable: [road]
