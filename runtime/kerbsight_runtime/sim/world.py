@@ -16,7 +16,7 @@ Colour = tuple[float, float, float]  # blue, green, red; 0 to 255
 
 
 class Kind(IntEnum):
-    """What a pixel shows. The upright faces of pavement, road, ramps and stairs are `KERB`."""
+    """What a pixel shows. The upright faces of pavement, road, grass, ramps and stairs are `KERB`."""
 
     SKY = 0
     PAVEMENT = 1
@@ -27,9 +27,10 @@ class Kind(IntEnum):
     POLE = 6
     BOX = 7
     WALL = 8
+    GRASS = 9
 
 
-GROUND_KINDS = (Kind.PAVEMENT, Kind.ROAD, Kind.RAMP, Kind.STAIRS)
+GROUND_KINDS = (Kind.PAVEMENT, Kind.ROAD, Kind.RAMP, Kind.STAIRS, Kind.GRASS)
 
 
 @dataclass(frozen=True)
