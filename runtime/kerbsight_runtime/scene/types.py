@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, IntEnum
 
 import numpy as np
 
@@ -103,6 +103,71 @@ class Objects:
         return np.hypot(self.position_m[:, 0], self.position_m[:, 1])
 
 
+class Basis(Word):
+    """What a grid and its corridor were made from."""
+
+    MASK_AND_DEPTH = "mask_and_depth"
+    DEPTH = "depth"  # kerbs and obstacles alone: a flush lawn or road is free like any ground
+    FLAT_GROUND = "flat_ground"  # a mask alone, on ground that is taken to be flat: nothing is measured
+
+
+class Cell(IntEnum):
+    """Where two cameras disagree, the higher one wins."""
+
+    UNKNOWN = 0
+    FREE = 1  # measured as ground that the vehicle can reach; no mask says what it is
+    WALKABLE = 2  # the mask calls it walkable, and nothing measured speaks against that
+    OFF_LIMITS = 3  # the mask calls it something else
+    KERB = 4
+    OBSTACLE = 5
+    DROP = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The ground from above. `cells[i, j]` begins at `origin_m + (i, j) * cell_m`: x by row, y by column."""
+
+    basis: Basis
+    cells: np.ndarray  # uint8, a Cell
+    cell_m: float
+    origin_m: tuple[float, float]  # the rear right corner
+
+    @property
+    def drivable(self) -> np.ndarray:
+        """True where the vehicle may drive. With a mask, ground that it says nothing of does not count."""
+        return self.cells == (Cell.FREE if self.basis == Basis.DEPTH else Cell.WALKABLE)
+
+    def at(self, points_m: np.ndarray) -> np.ndarray:
+        """The cells under (..., 2) or (..., 3) points; unknown outside the grid."""
+        place = (np.asarray(points_m)[..., :2] - self.origin_m) / self.cell_m
+        inside = ((place >= 0) & (place < self.cells.shape)).all(-1)
+        index = np.where(inside[..., None], place, 0).astype(int)
+        return np.where(inside, self.cells[index[..., 0], index[..., 1]], Cell.UNKNOWN)
+
+
+@dataclass(frozen=True, eq=False)
+class Corridor:
+    """The way that the vehicle is on. An edge that is not seen is NaN, as is whatever follows from it."""
+
+    basis: Basis
+    free_m: float  # from the body origin, straight ahead at the vehicle's width; 0 if not known
+    left_m: float = math.nan  # from the body origin to the left edge, across the corridor
+    right_m: float = math.nan
+    heading_rad: float = math.nan  # how far the vehicle is turned left of the corridor's direction
+    # Nx2, nearest first: each edge as a line of points, over the stretch where it was seen.
+    left_edge_m: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.float32))
+    right_edge_m: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.float32))
+
+    @property
+    def width_m(self) -> float:
+        return self.left_m + self.right_m
+
+    @property
+    def offset_m(self) -> float:
+        """How far the body origin is left of the centre line."""
+        return (self.right_m - self.left_m) / 2
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """One camera's pictures, for recorders and viewers. Controller outputs never read these."""
@@ -124,5 +189,6 @@ class Scene:
     faults: tuple[str, ...] = ()  # names such as "no_ground"
     objects: Objects = field(default_factory=Objects)
     kerbs: Kerbs = field(default_factory=Kerbs)
-    corridor: None = None
+    grid: Grid | None = None  # None for a drone, and while no camera sees the ground
+    corridor: Corridor | None = None  # None whenever the grid is
     views: tuple[View, ...] = field(default=(), repr=False)
