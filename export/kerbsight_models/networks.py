@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 NETWORKS = {
     "stereo-edges": "kerbsight_models.edges.task:EdgeTask",
     "fast-gwcnet": "kerbsight_models.gwcnet.task:GwcNetTask",
+    "sidewalk": "kerbsight_models.sidewalk.task:SidewalkTask",
+    "btm-yolo": "kerbsight_models.btm_yolo.task:BtmYoloTask",
 }
 
 

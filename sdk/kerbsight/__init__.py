@@ -32,6 +32,7 @@ _NAMES = {
     "kerbsight_runtime.sources.pushed": ["PushedCamera"],
     "kerbsight_runtime.rectify": ["Rectifier"],
     "kerbsight_runtime.stereo.matcher": ["StereoMatcher"],
+    "kerbsight_runtime.tracking.tracker": ["Tracker", "Tracks"],
     "kerbsight_runtime.vehicle": ["Mount", "Vehicle", "VehicleState"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}

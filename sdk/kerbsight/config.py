@@ -139,6 +139,7 @@ class Config(Section):
     expiry_ms: float | None = Field(default=None, ge=10, le=10_000)
     detector: ModelConfig | None = None
     segmenter: ModelConfig | None = None
+    tracking: bool = True
     outputs: list[str] = Field(default=[], max_length=MAX_OUTPUTS)
     record: Path | None = None
     paced: bool = False

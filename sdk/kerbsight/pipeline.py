@@ -33,6 +33,7 @@ from kerbsight_runtime.scene.types import Scene
 from kerbsight_runtime.sources import PUSHED, make_source
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.network import NetworkMatcher
+from kerbsight_runtime.tracking.stage import TrackingStage
 
 
 class Pipeline:
@@ -138,6 +139,8 @@ class Pipeline:
             self._loop.detector = self._stage(
                 "detector", self.config.detector, partial(find_objects, detector)
             )
+            if self.config.tracking:
+                self._loop.tracking = TrackingStage(len(self.sources), self.vehicle)
         if self.config.segmenter:
             segmenter = self._load_model(self.config.segmenter, "segmentation")
             self._loop.segmenter = self._stage(

@@ -53,7 +53,8 @@ class MeanAveragePrecision:
         by_class = {i: 100 * rows[0] for i, rows in _precisions(records, np.ones((1, len(records)))).items()}
         mean = np.mean(list(by_class.values()), axis=0)
         classes = {self.classes.name(i): float(row.mean()) for i, row in by_class.items()}
-        return {"mAP50": float(mean[0]), "mAP75": float(mean[5]), "classes": classes}
+        at_50 = {self.classes.name(i): float(row[0]) for i, row in by_class.items()}
+        return {"mAP50": float(mean[0]), "mAP75": float(mean[5]), "classes": classes, "classes_AP50": at_50}
 
 
 def _match(found: np.ndarray, true: np.ndarray, crowd: np.ndarray) -> np.ndarray:

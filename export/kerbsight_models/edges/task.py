@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
+from kerbsight_export.fog import Fog
 from kerbsight_models.edges.network import EdgeNetwork
 from kerbsight_models.edges.twin import raw_costs, refined, smoothed
 from kerbsight_models.stereo_data.crops import Cropping
@@ -60,7 +61,12 @@ class EdgeTask(Task[Options]):
         return EdgeNetwork(self.options.widths)
 
     def sample(self, rng: np.random.Generator, done: float) -> dict[str, np.ndarray]:
-        pair = self.options.crop(self._train.draw(rng), rng)
+        return self._example(self.options.crop(self._train.draw(rng), rng), rng)
+
+    def fogged_sample(self, rng: np.random.Generator, done: float, fog: Fog) -> dict[str, np.ndarray]:
+        return self._example(self.options.crop(self._train.draw(rng), rng).fogged(fog, rng), rng)
+
+    def _example(self, pair: Pair, rng: np.random.Generator) -> dict[str, np.ndarray]:
         rows, cols = (side // 2 for side in pair.disparity.shape)
         even, shift = np.s_[: 2 * rows, : 2 * cols], rng.uniform(-1, 1) * self.options.vertical_error_px
         moved = np.array([[1, 0, 0], [0, 1, shift]])

@@ -30,6 +30,7 @@ class Finding(Generic[ResultT]):
     result: ResultT
     camera: int
     captured_ns: int
+    sighting: Sighting
 
 
 class ModelStage(Generic[ResultT]):
@@ -111,7 +112,7 @@ class ModelStage(Generic[ResultT]):
         number, sightings = job
         with self._counters.timing(self._name):
             findings = [
-                Finding(self._model(each, each.frame), each.camera.index, each.frame.captured_ns)
+                Finding(self._model(each, each.frame), each.camera.index, each.frame.captured_ns, each)
                 for each in sightings
                 if each.frame
             ]

@@ -17,6 +17,7 @@ from kerbsight_runtime.protocols import EndOfSource, StateProvider
 from kerbsight_runtime.results import Segmentation
 from kerbsight_runtime.scene.fusion import Fusion
 from kerbsight_runtime.scene.types import Objects, Scene, View
+from kerbsight_runtime.tracking.stage import TrackingStage
 from kerbsight_runtime.vehicle import VehicleState
 
 MAX_STATE_AGE_NS = 200_000_000
@@ -31,6 +32,7 @@ class Loop:
     motion: Sequence[StateProvider] = ()  # the first that has ever heard of the motion counts
     detector: ModelStage[Objects] | None = None
     segmenter: ModelStage[Segmentation] | None = None
+    tracking: TrackingStage | None = None
     outlets: list[Outlet] = field(default_factory=list)
     script: Iterator[Turn] | None = None  # a recording's turns, in place of the cameras' sources
     witnesses: list[Callable[[Turn, Scene], None]] = field(default_factory=list)  # told after the outputs
@@ -47,6 +49,9 @@ class Loop:
 
             cues: dict[str, Cue] = {}
             found = self.detector(sightings, turn, cues) if self.detector else []
+            if self.tracking:
+                with self.counters.timing("tracking"):
+                    found = self.tracking(found, turn)
             masks = self.segmenter(sightings, turn, cues) if self.segmenter else []
 
             scene = Scene(
