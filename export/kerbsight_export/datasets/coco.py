@@ -24,6 +24,10 @@ class _Image(BaseModel):
     width: int | None = None
     height: int | None = None
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
 
 class _Annotation(BaseModel):
     image_id: int | str
@@ -67,7 +71,8 @@ def read_coco(root: Path, split: str | None = None) -> Dataset | None:
     images = sorted(content.images, key=lambda image: (isinstance(image.id, str), image.id))
     folder = _image_folder(path, images[0].file_name) if images else root
     samples = [
-        Sample((folder / each.file_name,), partial(_boxes, path, each, rows[each.id])) for each in images
+        Sample((folder / each.file_name,), partial(_boxes, path, each, rows[each.id]), each.size)
+        for each in images
     ]
     return Dataset("COCO", "detection", samples, names)
 
@@ -97,7 +102,7 @@ def _image_folder(path: Path, first: str) -> Path:
 
 
 def _boxes(path: Path, image: _Image, rows: Sequence[Sequence[float]], size: tuple[int, int]) -> Boxes:
-    if image.width and image.height and (image.width, image.height) != size:
+    if image.size not in (None, size):
         raise InputError(
             f"{path}: {image.file_name} is listed as {image.width}x{image.height}, but is {size[0]}x{size[1]}"
         )

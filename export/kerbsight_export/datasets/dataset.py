@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Sample:
 
     paths: tuple[Path, ...]
     truth: Callable[[tuple[int, int]], Any] | None = None
+    listed_size: tuple[int, int] | None = None  # if the labels state one
 
     def read(self) -> tuple[tuple[np.ndarray, ...], Any]:
         """The images, and the truth or None."""
@@ -58,6 +59,17 @@ class Dataset:
     class_names: tuple[str, ...] = ()  # empty if the labels use the model's own ids
     metric: str | None = None  # if the layout has its own
 
+    def matching(self, patterns: Sequence[str]) -> Dataset:
+        """The samples whose first image's path ends like one of the patterns. Each must find some."""
+        for pattern in patterns:
+            if not (Path(pattern).parts and any(x.paths[0].match(pattern) for x in self.samples)):
+                raise InputError(f"no image's path ends like {pattern!r}; one is {self.samples[0].paths[0]}")
+        return replace(self, samples=[x for x in self.samples if any(map(x.paths[0].match, patterns))])
+
+
+class NoSplitError(InputError):
+    """A folder is not divided into the split that was asked for."""
+
 
 def child(folder: Path, names: Iterable[str]) -> Path | None:
     """The first of these names that is in the folder, in any letter case."""
@@ -69,7 +81,7 @@ def choose_split(folder: Path, split: str | None) -> Path:
     """The subfolder for a split. Without one it is the validation split, or else the folder itself."""
     chosen = child(folder, [split] if split else ["val", "valid", "validation", "val2017"])
     if split and not chosen:
-        raise InputError(f"{folder}: has no split {split!r}")
+        raise NoSplitError(f"{folder}: has no split {split!r}")
     return chosen or folder
 
 
