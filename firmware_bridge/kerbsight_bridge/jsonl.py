@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import io
-import itertools
 import json
-import logging
 from pathlib import Path
 
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.files import set_aside
 from kerbsight_runtime.scene.json_form import scene_to_json
 from kerbsight_runtime.scene.types import Scene
 
@@ -60,6 +59,4 @@ def _set_aside(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(len(LINE_START)) != LINE_START:
             raise InputError(f"{path}: exists and is not a log of scenes; choose another name")
-    numbered = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-    kept = path.rename(next(each for each in numbered if not each.exists()))
-    logging.getLogger("kerbsight").warning("%s: the earlier log is now %s", path, kept.name)
+    set_aside(path, "log")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -53,3 +55,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def write_bytes(path: PathLike, data: bytes) -> None:
     with atomic_path(path) as temporary:
         temporary.write_bytes(data)
+
+
+def set_aside(path: Path, kind: str) -> None:
+    """Keep an earlier run's file under the next free number."""
+    numbered = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
+    kept = path.rename(next(each for each in numbered if not each.exists()))
+    logging.getLogger("kerbsight").warning("%s: the earlier %s is now %s", path, kind, kept.name)

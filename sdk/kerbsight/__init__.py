@@ -10,6 +10,7 @@ _NAMES = {
     "kerbsight.config": ["Config"],
     "kerbsight.pictures.birds_eye": ["draw_birds_eye"],
     "kerbsight.pictures.depth": ["draw_disparity"],
+    "kerbsight.pictures.overlay": ["draw_overlay"],
     "kerbsight.pipeline": ["Pipeline"],
     "kerbsight_bridge.callback": ["Callback"],
     "kerbsight_runtime.clock": ["SimulatedClock"],

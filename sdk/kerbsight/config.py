@@ -144,6 +144,14 @@ class Config(Section):
     record: Path | None = None
     paced: bool = False
     allow_replay: bool = False
+    video: Path | None = None
+    view: bool = False
+    view_address: str | int | None = None
+
+    @property
+    def viewed(self) -> bool:
+        """An address turns the view on, unless `view` says no."""
+        return self.view or (self.view_address is not None and "view" not in self.model_fields_set)
 
     @model_validator(mode="after")
     def _mounts_make_sense(self) -> Config:
@@ -172,6 +180,7 @@ class Config(Section):
             if camera.mask and camera.mask.image:
                 camera.mask.image = anchor(camera.mask.image)
         config.record = config.record and anchor(config.record)
+        config.video = config.video and anchor(config.video)
         models: list[ModelConfig | StereoConfig | None] = [config.detector, config.segmenter, config.stereo]
         for model in filter(None, models):
             if model.model:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,6 +35,10 @@ from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.network import NetworkMatcher
 from kerbsight_runtime.tracking.stage import TrackingStage
 
+if TYPE_CHECKING:
+    from kerbsight.view.live import LiveView
+    from kerbsight.view.video import Video
+
 
 class Pipeline:
     """Iterate it for scenes. It works in the caller's thread: whoever stops iterating stops the vehicle.
@@ -60,6 +64,16 @@ class Pipeline:
         self.outputs = [*map(make_output, config.outputs), *map(make_output, outputs)]
         self.recorder = Recorder(config.record, self.counters) if config.record else None
         self.sources = self._replay.sources if self._replay else _make_sources(config, sources)
+        self.view: LiveView | None = None
+        self.video: Video | None = None
+        if config.viewed:
+            from kerbsight.view import live
+
+            self.view = live.LiveView(config.view_address, self.sources, self.vehicle, self.counters)
+        if config.video:
+            from kerbsight.view import video
+
+            self.video = video.Video(config.video, self.sources, self.vehicle, self.counters)
         self._bodies = [self._body(index) for index in range(len(self.sources))]
         self._stereo_model = cache(partial(self._load_model, config.stereo, "stereo"))
         cameras = [self._camera(index) for index in range(len(self.sources))]
@@ -132,6 +146,7 @@ class Pipeline:
         """Controllers hear stop while the models load. Logs open last, so a failed start touches no file."""
         self._resources.enter_context(orderly_exit(self.close))
         self._open_outlets(controllers=True)
+        self._watch(self.view)
         for warm_up in self._warm_ups:
             warm_up()
         if self.config.detector:
@@ -152,12 +167,19 @@ class Pipeline:
         if self._replay:
             self._loop.script = self._resources.enter_context(closing(self._replay.turns(self.clock)))
             self._loop.witnesses.append(self._replay.compare)
+        self._watch(self.video)
         self._open_outlets(controllers=False)
         if self.recorder:
             setup = setup_of(self.config, self.sources, self._bodies, self.paced)
             self.recorder.open(setup, self.clock, wait=not self.paced)
             self._resources.callback(self.recorder.close)
             self._loop.witnesses.append(self.recorder.offer)
+
+    def _watch(self, watcher: LiveView | Video | None) -> None:
+        if watcher:
+            watcher.open(self.clock, self.paced)
+            self._resources.callback(watcher.close)
+            self._loop.witnesses.append(watcher.offer)
 
     def _open_outlets(self, controllers: bool) -> None:
         surveys = [camera.surveyor.blind() for camera in self._loop.cameras]

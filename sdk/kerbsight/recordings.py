@@ -25,7 +25,7 @@ from kerbsight_runtime.yaml_file import validate
 
 MODELS = ("detector", "segmenter")
 # These belong to the run that is asked for now. A recording must never bring its own outputs back to life.
-NOT_REPLAYED = {"cameras", "outputs", "record", "paced", "allow_replay"}
+NOT_REPLAYED = {"cameras", "outputs", "record", "paced", "allow_replay", "video", "view", "view_address"}
 REPLAYED_OF_A_CAMERA = {"mount", "scale", "correct_drift"}
 
 

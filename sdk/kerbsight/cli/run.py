@@ -40,6 +40,12 @@ def command(
     ] = None,
     frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many scenes.")] = None,
     record: Annotated[Path | None, typer.Option(help="A new .mcap file to record into.")] = None,
+    video: Annotated[Path | None, typer.Option(help="An .mp4 file to write the overlay into.")] = None,
+    view: Annotated[bool, typer.Option("--view", help="Serve a live page on this machine.")] = False,
+    view_address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve it there instead. Beyond loopback it needs a token."),
+    ] = None,
     paced: Annotated[
         bool, typer.Option("--paced", help="Play a file in real time, even with no controller.")
     ] = False,
@@ -55,11 +61,19 @@ def command(
     settings = _settings(config, camera, {"detector": detector, "segmenter": segmenter, "stereo": stereo})
     settings.record = record or settings.record
     settings.outputs = output or settings.outputs
-    settings.paced |= paced
+    settings.video = video or settings.video
+    if view or view_address is not None:
+        settings.view = True
+        settings.view_address = settings.view_address if view_address is None else view_address
+    # A file that is only watched plays at its own speed. What is stored never depends on the view.
+    stores = settings.outputs or settings.record or settings.video
+    settings.paced |= paced or (settings.viewed and not stores)
     settings.allow_replay |= allow_replay
     pipeline = Pipeline(settings)
     try:
         with pipeline:
+            if pipeline.view:
+                stderr.print(pipeline.view.announcement, soft_wrap=True)
             if not json:
                 stderr.print(", ".join(f"{task} on {name}" for task, name in pipeline.backends.items()))
             _follow(pipeline, frames)
@@ -156,6 +170,8 @@ def _fail_on_losses(pipeline: Pipeline) -> None:
             raise KerbsightError(
                 f"{camera['name']}: never gave a frame: {camera['last_error'] or 'no answer'}"
             )
+    if pipeline.video and pipeline.video.tally.errors:
+        raise KerbsightError(f"{pipeline.video.name}: {pipeline.video.tally.last_error}")
     for name, tally in (counters.outputs | counters.models).items():
         if name in logs and tally.done < counters.scenes:
             lost = counters.scenes - tally.done
