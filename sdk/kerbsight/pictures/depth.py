@@ -13,7 +13,11 @@ def draw_disparity(disparity: Disparity, nearest_px: float | None = None) -> np.
     if nearest_px is None:
         measured = disparity.pixels[disparity.valid]
         nearest_px = float(np.percentile(measured, 99.5)) if measured.size else disparity.max_disparity
-    levels = np.clip(20 + disparity.pixels * (225 / max(nearest_px, 1)), 0, 255).astype(np.uint8)
-    picture = cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)
-    picture[~disparity.valid] //= 4
-    return picture
+    picture = disparity_colours(disparity.pixels, nearest_px)
+    dim = cv2.convertScaleAbs(picture, alpha=0.25)
+    return cv2.copyTo(picture, disparity.valid.astype(np.uint8), dim)
+
+
+def disparity_colours(pixels: np.ndarray, nearest_px: float) -> np.ndarray:
+    levels = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=225 / max(nearest_px, 1), beta=20)
+    return cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)

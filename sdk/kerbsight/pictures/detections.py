@@ -40,23 +40,27 @@ def draw_detections(image: np.ndarray, found: Boxes, labels: list[str] | None = 
     boxes = np.round(found.xyxy).astype(int).tolist()
     for (x1, y1, x2, y2), name, label in reversed(list(zip(boxes, found.class_names, labels, strict=True))):
         cv2.rectangle(picture, (x1, y1), (x2, y2), class_colour(name), 2)
-        _tag(picture, label, x1, y1, class_colour(name))
+        tag(picture, label, x1, y1, class_colour(name))
     return picture
 
 
-def draw_mask(image: np.ndarray, mask: Segmentation) -> np.ndarray:
+def draw_mask(image: np.ndarray, mask: Segmentation, opacity: float = 0.5) -> np.ndarray:
     """A BGR copy of the image, tinted by class, with a key. The class "background" is left as it is."""
-    picture = to_bgr(image).copy()
-    shown = [i for i in np.unique(mask.labels).tolist() if mask.class_names[i] != "background"]
-    palette = np.array([class_colour(name) for name in mask.class_names], np.uint8)
-    tinted = cv2.addWeighted(picture, 0.5, palette[mask.labels], 0.5, 0)
-    np.copyto(picture, tinted, where=np.isin(mask.labels, shown)[..., None])
+    picture, names = to_bgr(image).copy(), mask.class_names
+    labels = mask.labels if mask.labels.dtype == np.uint8 else mask.labels.astype(np.uint16)
+    present = np.flatnonzero(cv2.calcHist([labels], [0], None, [len(names)], [0, len(names)])).tolist()
+    shown = [class_id for class_id in present if names[class_id] != "background"]
+    palette, tints = np.zeros((len(names), 3), np.uint8), np.zeros(len(names), np.uint8)
+    for class_id in shown:
+        palette[class_id], tints[class_id] = class_colour(names[class_id]), 1
+    tinted = cv2.addWeighted(picture, 1 - opacity, palette.take(labels, axis=0), opacity, 0)
+    cv2.copyTo(tinted, tints.take(labels), picture)
     for row, class_id in enumerate(shown, start=1):
-        _tag(picture, mask.class_names[class_id], 0, 18 * row, class_colour(mask.class_names[class_id]))
+        tag(picture, names[class_id], 0, 18 * row, class_colour(names[class_id]))
     return picture
 
 
-def _tag(picture: np.ndarray, text: str, x: int, y: int, colour: tuple[int, ...]) -> None:
+def tag(picture: np.ndarray, text: str, x: int, y: int, colour: tuple[int, ...]) -> None:
     """Text on a plate whose lower left corner is at x, y, moved into the picture if need be."""
     (width, height), _ = cv2.getTextSize(text, FONT, FONT_SCALE, 1)
     x, y = max(min(x, picture.shape[1] - width - 4), 0), max(y, height + 6)
