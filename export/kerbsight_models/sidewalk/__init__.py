@@ -1,0 +1,1 @@
+"""Sidewalk segmentation with attention fusion and an edge branch (Batulan, 2025)."""
