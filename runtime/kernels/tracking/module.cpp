@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "tracks.h"
 
@@ -18,6 +19,12 @@ using Array = nb::ndarray<T, nb::shape<Shape...>, nb::c_contig, nb::device::cpu>
 
 void require(bool sound) {
   if (!sound) throw nb::value_error("the arrays do not fit together");
+}
+
+void construct(Tracks* tracks, const std::array<double, sizeof(Tuning) / sizeof(double)>& fields) {
+  Tuning tuning;
+  std::memcpy(&tuning, fields.data(), sizeof tuning);
+  new (tracks) Tracks(tuning);
 }
 
 size_t advance(Tracks& tracks, double elapsed_s, std::optional<Warp> warp, Array<const float, -1, 4> boxes,
@@ -37,17 +44,16 @@ void odds(const Tracks& tracks, Array<double, -1, -1> out) {
 }
 
 int64_t settle(Tracks& tracks, Array<const double, -1, -1> odds, Array<const int64_t, -1> rows,
-               Array<const int64_t, -1> columns, int64_t next_id, Array<int64_t, -1> ids,
-               Array<float, -1, 4> boxes) {
+               Array<const int64_t, -1> columns, int64_t next_id, Array<int64_t, -1> ids) {
   const size_t count = tracks.detections();
   require(odds.shape(0) == tracks.all().size() && odds.shape(1) == count && rows.size() == columns.size());
-  require(ids.size() == count && boxes.shape(0) == count);
+  require(ids.size() == count);
   std::vector<int> track_of(count, -1);
   for (size_t i = 0; i < rows.size(); ++i) {
     require(size_t(rows(i)) < odds.shape(0) && size_t(columns(i)) < count);
     if (odds(rows(i), columns(i)) > 0) track_of[columns(i)] = int(rows(i));
   }
-  return tracks.settle(track_of, next_id, ids.data(), boxes.data());
+  return tracks.settle(track_of, next_id, ids.data());
 }
 
 size_t hidden(const Tracks& tracks, Array<int64_t, -1> ids, Array<float, -1, 4> boxes) {
@@ -68,9 +74,9 @@ size_t hidden(const Tracks& tracks, Array<int64_t, -1> ids, Array<float, -1, 4> 
 NB_MODULE(_tracking, module) {
   using nb::arg;
   nb::class_<Tracks>(module, "Tracks")
-      .def(nb::init<Tuning>())
+      .def("__init__", &construct)
       .def("advance", &advance, arg(), arg().none(), arg(), arg(), arg())
       .def("odds", &odds, arg().noconvert())
-      .def("settle", &settle, arg(), arg(), arg(), arg(), arg().noconvert(), arg().noconvert())
+      .def("settle", &settle, arg(), arg(), arg(), arg(), arg().noconvert())
       .def("hidden", &hidden, arg().noconvert(), arg().noconvert());
 }
