@@ -21,17 +21,27 @@ class Fusion:
     """One for each vehicle. Call it with the same cameras, in the same order, for each scene."""
 
     def __init__(self, vehicle: Vehicle) -> None:
-        self._vehicle, self._memory = vehicle, HazardMemory(vehicle)
+        self.vehicle, self._memory = vehicle, HazardMemory(vehicle)
+        self.held = np.empty((0, 5))  # the last scene's hazards out of view, as HazardMemory gives them
+        self.elapsed_s = 0.0  # between the last two scenes
         self._last_ns: int | None = None
         self._last_sights: dict[int, Sight] = {}
+        self._motion: Motion | None = None
+        self._untracked: list[tuple[Sight, Sight]] = []  # each camera's last two
 
     def __call__(
         self, surveys: Sequence[Survey], captured_ns: int, state: VehicleState | None = None
     ) -> tuple[Sectors, Kerbs]:
-        elapsed_s = 0.0 if self._last_ns is None else (captured_ns - self._last_ns) / NS_PER_S
+        self.elapsed_s = 0.0 if self._last_ns is None else (captured_ns - self._last_ns) / NS_PER_S
         sights = {camera: survey.sight for camera, survey in enumerate(surveys) if survey.sight}
-        motion = self._motion(sights, state, elapsed_s) if self._memory else None
-        held = self._memory.update(list(sights.values()), motion, abs(elapsed_s))
+        self._motion, self._untracked = None, []
+        if abs(self.elapsed_s) <= MAX_INTERVAL_S:
+            self._motion = reported_motion(state, self.elapsed_s)
+            if self.vehicle.kind == "ground":
+                both = sorted(sights.keys() & self._last_sights.keys())
+                self._untracked = [(self._last_sights[camera], sights[camera]) for camera in both]
+        motion = self.motion(track=bool(self._memory))
+        self.held = held = self._memory.update(list(sights.values()), motion, abs(self.elapsed_s))
         self._last_ns, self._last_sights = captured_ns, sights
 
         each = [survey.sectors for survey in surveys]
@@ -48,16 +58,11 @@ class Fusion:
         max_range_m = max(sectors.max_range_m for sectors in each)
         return Sectors.measured(range_m, clear_m, in_view, max_range_m), _nearest_kerbs(surveys, held)
 
-    def _motion(
-        self, sights: dict[int, Sight], state: VehicleState | None, elapsed_s: float
-    ) -> Motion | None:
-        if abs(elapsed_s) > MAX_INTERVAL_S:
-            return None
-        motion = reported_motion(state, elapsed_s)
-        if self._vehicle.kind == "ground":
-            for camera in sights.keys() & self._last_sights.keys():
-                motion = motion or seen_motion(self._last_sights[camera], sights[camera])
-        return motion
+    def motion(self, track: bool) -> Motion | None:
+        """Between the last two scenes. With `track`, it is worth the time to find it from the ground."""
+        while track and self._untracked and not self._motion:
+            self._motion = seen_motion(*self._untracked.pop(0))
+        return self._motion
 
 
 def _nearest_kerbs(surveys: Sequence[Survey], held: np.ndarray) -> Kerbs:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import base64
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.scene.layout import MAX_CELLS
+from kerbsight_runtime.scene.types import Basis, Corridor, Grid, Scene
 
 VERSION = 1
 
@@ -43,7 +48,43 @@ def scene_to_json(scene: Scene) -> dict[str, Any]:
             "position_m": _numbers(scene.kerbs.position_m, 4),
             "height_m": _numbers(scene.kerbs.height_m, 4),
         },
-        "corridor": scene.corridor,
+        "grid": scene.grid and _grid(scene.grid),
+        "corridor": scene.corridor and _corridor(scene.corridor),
+    }
+
+
+def grid_from_json(stored: Mapping[str, Any]) -> Grid:
+    """The grid of one line of a log."""
+    try:
+        rows, cols = stored["shape"]
+        if not 0 < min(rows, cols) <= max(rows, cols) <= 2 * MAX_CELLS:
+            raise ValueError(f"a side has 1 to {2 * MAX_CELLS} cells")
+        data = zlib.decompressobj().decompress(base64.b64decode(stored["cells"]), rows * cols + 1)
+        cells, (x, y) = np.frombuffer(data, np.uint8).reshape(rows, cols), stored["origin_m"]
+        return Grid(Basis(stored["basis"]), cells, float(stored["cell_m"]), (float(x), float(y)))
+    except (KeyError, TypeError, ValueError, zlib.error) as error:
+        raise InputError(f"not a scene's grid: {error}") from error
+
+
+def _grid(grid: Grid) -> dict[str, Any]:
+    packer = zlib.compressobj(strategy=zlib.Z_RLE)
+    return {
+        "basis": grid.basis.value,
+        "cell_m": grid.cell_m,
+        "origin_m": list(grid.origin_m),
+        "shape": list(grid.cells.shape),
+        "cells": base64.b64encode(packer.compress(grid.cells.tobytes()) + packer.flush()).decode(),
+    }
+
+
+def _corridor(corridor: Corridor) -> dict[str, Any]:
+    names = ("free_m", "left_m", "right_m", "width_m", "offset_m", "heading_rad")
+    numbers = _numbers(np.array([getattr(corridor, name) for name in names]), 4)
+    return {
+        "basis": corridor.basis.value,
+        **dict(zip(names, numbers, strict=True)),
+        "left_edge_m": _numbers(corridor.left_edge_m, 3),
+        "right_edge_m": _numbers(corridor.right_edge_m, 3),
     }
 
 

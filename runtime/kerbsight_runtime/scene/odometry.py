@@ -32,6 +32,14 @@ class Motion:
         """Fixed things, from the old frame into the new."""
         return (points_m - (self.forward_m, self.left_m, 0)) @ rotation(0, 0, self.yaw_rad)
 
+    def then(self, later: Motion) -> Motion:
+        cos, sin = math.cos(self.yaw_rad), math.sin(self.yaw_rad)
+        return Motion(
+            self.forward_m + cos * later.forward_m - sin * later.left_m,
+            self.left_m + sin * later.forward_m + cos * later.left_m,
+            self.yaw_rad + later.yaw_rad,
+        )
+
 
 def reported_motion(state: VehicleState | None, elapsed_s: float) -> Motion | None:
     if state is None or state.velocity_mps is None or state.yaw_rate_radps is None:

@@ -64,7 +64,7 @@ class Surveyor:
         if mask is not None and mask.shape != rig.size[::-1]:
             raise InputError(f"the mask is {mask.shape[1]}x{mask.shape[0]}, not {rig.size[0]}x{rig.size[1]}")
         self.rig, self.vehicle, self.mount = rig, vehicle, mount
-        self._mask = None if mask is None else np.ascontiguousarray(mask, bool)
+        self.body = None if mask is None else np.ascontiguousarray(mask, bool)
         self._max_disparity = max_disparity
         farthest_m = rig.focal_px * rig.baseline_m / max(REACH_PX, rig.doffs_px + 1)
         self.max_range_m = max_range_m or min(farthest_m, MAX_DEFAULT_RANGE_M)
@@ -90,8 +90,8 @@ class Surveyor:
             raise InputError(
                 f"the frame is {width}x{height}, but the rig is for {self.rig.size[0]}x{self.rig.size[1]}"
             )
-        if self._mask is not None:
-            disparity = replace(disparity, valid=disparity.valid & ~self._mask)
+        if self.body is not None:
+            disparity = replace(disparity, valid=disparity.valid & ~self.body)
         if self.vehicle.kind == "drone":
             return self._in_flight(disparity, left, state)
         return self._on_ground(disparity, left)
@@ -123,13 +123,11 @@ class Surveyor:
         view = Projection(self.rig, flight.levelled(self.mount or Mount(), tilt[0], tilt[1]))
         nearest_m = np.where(self._rays_in_view, self._too_near_m(view), np.inf)
         rays = trace(view, self.vehicle, disparity, self.max_range_m, nearest_m)
-        too_near = flight.settle(
-            rays, view, disparity, left, self._mask, self.max_range_m, self._rays_in_view
-        )
+        too_near = flight.settle(rays, view, disparity, left, self.body, self.max_range_m, self._rays_in_view)
         return self._summary(Sight(view, left, disparity, rays, nearest_m), too_near)
 
     def _nearest_ground_m(self, view: Projection, rays: np.ndarray | slice) -> np.ndarray:
-        return ground.nearest_ground_m(view, self.max_range_m, self._max_disparity, self._mask, rays)
+        return ground.nearest_ground_m(view, self.max_range_m, self._max_disparity, self.body, rays)
 
     def _too_near_m(self, view: Projection) -> np.ndarray:
         """By ray, the range from the body origin within which nothing can be matched."""

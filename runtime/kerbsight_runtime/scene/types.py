@@ -110,6 +110,11 @@ class Basis(Word):
     DEPTH = "depth"  # kerbs and obstacles alone: a flush lawn or road is free like any ground
     FLAT_GROUND = "flat_ground"  # a mask alone, on ground that is taken to be flat: nothing is measured
 
+    @property
+    def drivable(self) -> Cell:
+        """With a mask, ground that it says nothing of does not count."""
+        return Cell.FREE if self == Basis.DEPTH else Cell.WALKABLE
+
 
 class Cell(IntEnum):
     """Where two cameras disagree, the higher one wins."""
@@ -134,8 +139,8 @@ class Grid:
 
     @property
     def drivable(self) -> np.ndarray:
-        """True where the vehicle may drive. With a mask, ground that it says nothing of does not count."""
-        return self.cells == (Cell.FREE if self.basis == Basis.DEPTH else Cell.WALKABLE)
+        """True where the vehicle may drive."""
+        return self.cells == self.basis.drivable.value
 
     def at(self, points_m: np.ndarray) -> np.ndarray:
         """The cells under (..., 2) or (..., 3) points; unknown outside the grid."""

@@ -1,0 +1,13 @@
+import numpy as np
+
+_Place = tuple[float, float, float]
+_Mask = tuple[np.ndarray, _Place, _Place] | None
+
+def paint(
+    cells: np.ndarray, looked: np.ndarray, place: _Place, spans: np.ndarray, rays: np.ndarray, mask: _Mask
+) -> None: ...
+def stamp(cells: np.ndarray, place: _Place, points: np.ndarray, kinds: np.ndarray) -> None: ...
+def ends(rays: np.ndarray, mask: _Mask, reach: float, cell: float, out: np.ndarray) -> int: ...
+def fit(
+    ends: np.ndarray, cell: float
+) -> tuple[float, float, float, list[float], list[float], list[float]]: ...

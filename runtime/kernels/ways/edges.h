@@ -1,0 +1,21 @@
+// The two edges of a corridor, from the points where rays from the body origin end.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "paint.h"
+
+namespace kerbsight::ways {
+
+// With u along `direction` and v to its left, an edge is v = side * (distance + splay * u) + bend * u * u.
+// The left one comes first, and has side 1.
+struct Edges {
+  double direction, splay, bend;
+  std::array<double, 2> distance;  // NaN for an edge that is not found
+  std::array<double, 2> from, to;  // the stretch of u over which each was seen
+};
+
+Edges fit_edges(const std::vector<End>& ends, float cell);
+
+}  // namespace kerbsight::ways
