@@ -62,17 +62,24 @@ class Ways:
     """`segment` is the segmenter's job, on its thread. The call itself is on the obstacle path."""
 
     def __init__(self, fusion: Fusion) -> None:
-        self.walkable: frozenset[str] = frozenset()  # empty where no mask has a say
+        self._walkable: frozenset[str] = frozenset()  # empty where no mask has a say
         self._wayfinder = Wayfinder(fusion) if fusion.vehicle.kind == "ground" else None
         self._single: set[int] = set()  # the cameras that have turned out to give one view
         self._lenses: dict[int, Rectifier | None] = {}
 
+    def drive_on(
+        self, model: str, classes: Sequence[str], preset: Sequence[str], wanted: Sequence[str | int] | None
+    ) -> None:
+        """Give the segmenter's masks a say. A drone has no corridor, so it needs no walkable class."""
+        if self._wayfinder:
+            self._walkable = walkable_classes(model, classes, preset, wanted)
+
     def segment(self, segmenter: Callable[[Frame], Segmentation], sighting: Sighting, frame: Frame) -> Masked:
         """A mask is laid on the ground of its own frame, however long the segmenter takes."""
         mask, surveyor, overlay = segmenter(frame), sighting.camera.surveyor, None
-        if not (self.walkable and self._wayfinder):
+        if not self._walkable:
             return Masked(mask, None)
-        walkable = walkable_pixels(mask, self.walkable)
+        walkable = walkable_pixels(mask, self._walkable)
         layout = Layout.around(surveyor.in_view, surveyor.max_range_m)
         if sighting.survey.sight:
             overlay = lay_on_ground(walkable, surveyor.body, sighting.survey.sight, layout)
@@ -98,7 +105,7 @@ class Ways:
             looks.append(Look(each.survey, frame.captured_ns if frame else captured_ns, *laid))
         # The basis follows from the set-up alone. A model or a camera that fails never changes it.
         masked = Basis.FLAT_GROUND if len(self._single) == len(sightings) else Basis.MASK_AND_DEPTH
-        return self._wayfinder(looks, masked if self.walkable else Basis.DEPTH)
+        return self._wayfinder(looks, masked if self._walkable else Basis.DEPTH)
 
     def _lens(self, camera: Camera) -> Rectifier | None:
         """None for a single camera whose lens or mount is not known."""
