@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Protocol, get_args, runtime_checkable
 
 from kerbsight_export import gate
 from kerbsight_export.calibration_data import (
@@ -30,7 +30,7 @@ from kerbsight_runtime.files import PathLike
 from kerbsight_runtime.models.agreement import filled_with
 from kerbsight_runtime.models.metadata import Metadata, Precision
 from kerbsight_runtime.models.model import Model, blaming
-from kerbsight_runtime.models.preprocess import Preprocessor, Size
+from kerbsight_runtime.models.preprocess import Preprocessor, Size, takes_batches
 from kerbsight_runtime.models.preset import Preset, load_preset
 from kerbsight_runtime.models.runners import Tensors
 from kerbsight_runtime.models.runners.cpu import CpuRunner
@@ -38,6 +38,13 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 REPORT_VERSION = 1
 MIN_IMAGES = 2 * gate.MIN_IMAGES
 COMPARED_IMAGES = 2
+
+
+@runtime_checkable
+class HasBackbone(Protocol):
+    """A source that can give its features in place of its own task's outputs."""
+
+    def as_embedder(self, preset: Preset) -> tuple[Source, Preset]: ...
 
 
 def export(
@@ -51,6 +58,7 @@ def export(
     checkpoint: PathLike | None = None,
     size: Size | None = None,
     inputs: Sequence[str] = (),
+    batch: int | None = None,
     classes: PathLike | Sequence[str] | None = None,
     class_map: Mapping[str, str] | None = None,
     threads: int | None = None,
@@ -67,9 +75,11 @@ def export(
     chosen, names = load_preset(preset), given_class_names(classes)
     progress("Converting", 0, 1)
     opened = open_source(source, checkpoint)
+    if takes_batches(chosen) and isinstance(opened, HasBackbone):
+        opened, chosen = opened.as_embedder(chosen)
     chosen = chosen.but(classes=names or opened.class_names or chosen.classes)
     with tempfile.TemporaryDirectory() as scratch:
-        draft, dataset = _converted(job, opened, *_fitted(opened, chosen, size, inputs), Path(scratch))
+        draft, dataset = _converted(job, opened, *_fitted(opened, chosen, size, inputs, batch), Path(scratch))
         del opened  # it may hold a second copy of the weights
         if precision in ("fp16", "int8") and draft.report["source_precision"] != "int8":
             draft = reduce_precision(job, draft, dataset)
@@ -95,11 +105,11 @@ def _check_request(out: PathLike, read: Sequence[Any], precision: str | None, da
 
 
 def _fitted(
-    source: Source, preset: Preset, size: Size | None, inputs: Sequence[str]
+    source: Source, preset: Preset, size: Size | None, inputs: Sequence[str], batch: int | None
 ) -> tuple[Preset, Tensors]:
     """The preset as it applies to this source, and an example of the inputs."""
     preset = with_layout(preset, source)
-    specs = fixed_inputs(source, preset, size, inputs)
+    specs = fixed_inputs(source, preset, size, inputs, batch)
     preset, street = raw_with_images(preset, specs), render_street(0)
     if not preset.inputs:
         return preset, filled_with(street[0], specs)

@@ -12,11 +12,19 @@ import numpy as np
 from kerbsight_export.sources.source import Source
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.models.model import blaming
-from kerbsight_runtime.models.preprocess import Size, assign_roles, input_shape, main_input, size_of
+from kerbsight_runtime.models.preprocess import (
+    Size,
+    assign_roles,
+    input_shape,
+    main_input,
+    size_of,
+    takes_batches,
+)
 from kerbsight_runtime.models.preset import MAX_SIDE, Preset
 from kerbsight_runtime.models.runners import TensorSpec
 
 MAX_INPUT_VALUES = 2**28
+DEFAULT_BATCH, MAX_BATCH = 4, 256  # of an embedder
 _INPUT = re.compile(r"(.+):(\d+(?:[x×]\d+)*)(?::(float32|int32|int64|uint8|bool))?", re.IGNORECASE)
 
 
@@ -26,19 +34,23 @@ def parse_size(text: str) -> Size:
     return int(match[1]), int(match[2])
 
 
-def fixed_inputs(source: Source, preset: Preset, size: Size | None, given: Sequence[str]) -> list[TensorSpec]:
+def fixed_inputs(
+    source: Source, preset: Preset, size: Size | None, given: Sequence[str], batch: int | None = None
+) -> list[TensorSpec]:
     """`given` holds texts such as "images:1x3x480x640"."""
     if size and not all(0 < side <= MAX_SIDE for side in size):
         raise InputError(f"size {size[0]}x{size[1]}: each side must be from 1 to {MAX_SIDE}")
+    if batch is not None and not (takes_batches(preset) and 1 <= batch <= MAX_BATCH):
+        raise InputError(f"batch {batch}: only an embedder takes one, from 1 to {MAX_BATCH}")
     specs = _with_given(source, given)
     if preset.inputs:
         with blaming(source.name, preset):
-            shapes = _preset_shapes(specs, preset, size)
+            shapes = _preset_shapes(specs, preset, size, batch)
         # A module's arguments have no type, and these two roles are whole numbers.
         roles = assign_roles(preset, [spec.name for spec in specs])
         whole = [x.name for x in specs if not x.shape and roles[x.name] in ("size", "mask")]
         specs = [replace(x, dtype=np.dtype(np.int64)) if x.name in whole else x for x in specs]
-        specs = [_filled(source, spec, shapes[spec.name], exact=size is not None) for spec in specs]
+        specs = [_filled(source, spec, shapes[spec.name], exact=bool(size or batch)) for spec in specs]
     elif size:
         raise InputError("the raw preset takes --input NAME:1x3x480x640, not --size")
     else:
@@ -89,14 +101,16 @@ def _with_given(source: Source, given: Sequence[str]) -> list[TensorSpec]:
 
 
 def _preset_shapes(
-    specs: Sequence[TensorSpec], preset: Preset, size: Size | None
+    specs: Sequence[TensorSpec], preset: Preset, size: Size | None, batch: int | None
 ) -> dict[str, tuple[int, ...]]:
     roles = assign_roles(preset, [spec.name for spec in specs])
     shape = next(spec.shape for spec in specs if spec.name == main_input(roles))
     own = size_of(shape, preset.image) if shape else (-1, -1)
     if not (size := size or (own if min(own) > 0 else preset.image.size)):
         raise InputError("the input's size is open; give --size WIDTHxHEIGHT")
-    return {name: input_shape(role, size, preset.image) for name, role in roles.items()}
+    if takes_batches(preset):
+        batch = batch or (shape[0] if shape and shape[0] > 0 else DEFAULT_BATCH)
+    return {name: input_shape(role, size, preset.image, batch or 1) for name, role in roles.items()}
 
 
 def _filled(source: Source, spec: TensorSpec, shape: tuple[int, ...], exact: bool) -> TensorSpec:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,10 @@ import transformers
 
 from kerbsight_export.sources.torch_module import TorchModule, first_line
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.models.preset import class_names
+from kerbsight_runtime.models.preset import Preset, class_names
 from kerbsight_runtime.models.runners import TensorSpec
 
+_PIXELS = TensorSpec("pixel_values", (), np.dtype(np.float32))
 # The first of these that a model gives is what its preset reads.
 _OUTPUTS = (
     ("logits", "pred_boxes"),
@@ -51,10 +54,59 @@ class _TaskOutputs(torch.nn.Module):
         }
 
 
+class _Features(torch.nn.Module):
+    """One vector for each image, from below any classifier."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.hf = getattr(model.base_model, "vision_model", model.base_model)
+        self._of_timm = hasattr(self.hf, "forward_head")
+        self.projection = getattr(model, "visual_projection", torch.nn.Identity())  # as CLIP has
+
+    def forward(self, pixel_values: torch.Tensor) -> dict[str, torch.Tensor]:
+        if self._of_timm:
+            return {"features": self.hf.forward_head(self.hf.forward_features(pixel_values), pre_logits=True)}
+        resizes = "interpolate_pos_encoding" in inspect.signature(self.hf.forward).parameters
+        outputs = self.hf(pixel_values=pixel_values, **{"interpolate_pos_encoding": True} if resizes else {})
+        if (features := outputs.get("pooler_output")) is None:
+            states = outputs["last_hidden_state"]
+            features = states[:, 0] if states.ndim == 3 else states.mean((2, 3))
+        return {"features": self.projection(features.flatten(1))}
+
+
+class HubModel(TorchModule):
+    def __init__(self, model: Any, repository: str, class_names: Sequence[str]) -> None:
+        super().__init__(_TaskOutputs(model), f"hf:{repository}", [_PIXELS], class_names)
+        self._model, self._repository = model, repository
+
+    def as_embedder(self, preset: Preset) -> tuple[TorchModule, Preset]:
+        """The `embedding` preset stands for any model, so it takes this one's own normalisation."""
+        if preset.name == "embedding":
+            preset = preset.but(image=preset.image.model_dump() | self._normalisation())
+        return TorchModule(_Features(self._model), self.name, [_PIXELS]), preset
+
+    def _normalisation(self) -> dict[str, Any]:
+        if stated := getattr(self._model.config, "pretrained_cfg", None):  # timm's
+            return {"mean": stated["mean"], "std": stated["std"]}
+        try:
+            stated, _ = transformers.ImageProcessingMixin.get_image_processor_dict(self._repository)
+            scaled = {"divide": round(1 / stated.get("rescale_factor", 1 / 255), 3)}
+            if not stated.get("do_normalize", True):
+                return scaled | {"mean": (0, 0, 0), "std": (1, 1, 1)}
+            return scaled | {"mean": stated["image_mean"], "std": stated["image_std"]}
+        except (OSError, KeyError) as error:
+            raise InputError(
+                f"{self.name}: has no preprocessor_config.json with image_mean and image_std; "
+                "give them in a preset of your own name, with base: embedding"
+            ) from error
+
+
 def load_pretrained(name: str) -> Any:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     options = _without_timm(config)
     kind = getattr(transformers, config.architectures[0]) if config.architectures else None
+    if config.model_type == "timm_wrapper":
+        kind = transformers.TimmWrapperForImageClassification
     if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
         raise ValueError("its config.json names no model class of transformers")
     loaded: Any = kind.from_pretrained(
@@ -96,6 +148,4 @@ def open_pretrained(name: str) -> TorchModule:
         if any(not label.startswith("LABEL_") for label in labels)
         else tuple(map(str, range(len(labels))))
     )
-    return TorchModule(
-        _TaskOutputs(model), f"hf:{name}", [TensorSpec("pixel_values", (), np.dtype(np.float32))], named
-    )
+    return HubModel(model, name, named)

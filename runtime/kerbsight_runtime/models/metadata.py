@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_bytes
@@ -29,6 +29,23 @@ class Probe(Record):
     answer: str  # NumPy's .npz in base64
 
 
+class Thresholds(Record):
+    """The two cosine costs that an embedder's features are matched at, for one kind of object."""
+
+    match: float = Field(gt=0, le=2)  # below it, two looks are of one object
+    new: float = Field(gt=0, le=2)  # above it they are not, and between the two it is open
+    spread: float = Field(default=0, ge=0, le=10)  # of the logarithm of the cost between different objects
+    same_pairs: int = 0  # that they were derived from
+    different_pairs: int = 0
+    recall: float | None = None  # the share of those same pairs that lie below `match`
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Thresholds:
+        if self.new < self.match:
+            raise ValueError("new must not be below match")
+        return self
+
+
 class Metadata(Record):
     version: int = VERSION
     preset: Preset
@@ -36,6 +53,7 @@ class Metadata(Record):
     report: dict[str, Any] = Field(default_factory=dict)
     probes: tuple[Probe, ...] = ()
     probe_tolerance: float = 0  # the largest distance from the probes' answers that a runner may have
+    thresholds: dict[str, Thresholds] = Field(default_factory=dict)  # an embedder's, by kind of object
 
 
 def read_graph(path: PathLike) -> onnx.ModelProto:

@@ -30,13 +30,13 @@ class Model:
     def __init__(self, runner: Runner, metadata: Metadata, name: str = "model") -> None:
         self.runner, self.metadata, self.name = runner, metadata, name
         self.preset = preset = metadata.preset
-        self._on_gpu = runner if isinstance(runner, ImageRunner) else None
         with blaming(self.name, self.preset):
             self.task, self._decode = bind_decoder(preset)
             self.output_names = select_outputs(preset, [spec.name for spec in runner.outputs])
             self.preprocessor = Preprocessor(preset, runner.inputs) if preset.inputs else None
             if self.task != "raw" and self.image_count != (2 if self.task == "stereo" else 1):
                 raise InputError(f"inputs {', '.join(preset.inputs)} do not suit a {self.task} decoder")
+        self._on_gpu = runner if isinstance(runner, ImageRunner) and self.batch == 1 else None
 
     @classmethod
     def load(
@@ -73,6 +73,11 @@ class Model:
         """How many images a call takes: none for a raw model that is fed tensors through `run`."""
         return self.preprocessor.image_count if self.preprocessor else 0
 
+    @property
+    def batch(self) -> int:
+        """How many images one run of the network takes. Only an embedder has more than one."""
+        return self.preprocessor.batch if self.preprocessor else 1
+
     def but(self, **changes: Any) -> Model:
         """The same network with other preset values, such as `model.but(min_score=0.5)`."""
         metadata = self.metadata.model_copy(update={"preset": self.preset.but(**changes)})
@@ -84,6 +89,21 @@ class Model:
         An image is a NumPy array or has `__cuda_array_interface__`. A Frame stands for its views.
         """
         return self.decode(*self.infer(*images))
+
+    def embed(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """An embedder's vectors for images of any sizes, one in each row, computed a batch at a time."""
+        if self.task != "embedding" or not self.preprocessor:
+            raise InputError(f"{self.name}: a {self.task} model, where one for embedding is needed")
+        if self.batch == 1:
+            vectors = [self(image) for image in images]
+        else:
+            vectors = []
+            for start in range(0, len(images), self.batch):
+                part = [as_uint8(image) for image in images[start : start + self.batch]]
+                feeds, placements = self.preprocessor.batched(part)
+                outputs = self.runner.run(feeds)
+                vectors += [self.decode(outputs, at, [part[row]], row) for row, at in enumerate(placements)]
+        return np.array(vectors, np.float32) if vectors else np.empty((0, 0), np.float32)
 
     def infer(self, *images: Any) -> tuple[Tensors, Placement, Sequence[np.ndarray]]:
         """The network's outputs for these images, with the rest that `decode` takes."""
@@ -105,8 +125,15 @@ class Model:
         assert self.preprocessor
         return self.preprocessor(OnHost(checked))
 
-    def decode(self, outputs: Tensors, placement: Placement, images: Sequence[np.ndarray]) -> Any:
+    def decode(
+        self, outputs: Tensors, placement: Placement, images: Sequence[np.ndarray], row: int = 0
+    ) -> Any:
+        """`row` is the image's place in its batch."""
         chosen = [outputs[name] for name in self.output_names]
+        if self.batch > 1:
+            if any(x.shape[:1] != (self.batch,) for x in chosen):
+                raise InputError(f"{self.name}: does not give one result for each of {self.batch} images")
+            chosen = [x[row : row + 1] for x in chosen]
         if self.task != "raw":
             chosen = [x.astype(np.float32, copy=False) if x.dtype.kind == "f" else x for x in chosen]
             # NaN fails every threshold, so it would read as an empty street.

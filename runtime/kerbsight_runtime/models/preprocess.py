@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import cv2
 import numpy as np
 
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import to_bgr, to_grey
+from kerbsight_runtime.images import image_size, to_bgr, to_grey
 from kerbsight_runtime.models.preset import ImageFormat, Preset, Role
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
 
@@ -62,7 +63,7 @@ def assign_roles(preset: Preset, names: Sequence[str]) -> dict[str, Role]:
     return {name: assigned[name] for name in names}
 
 
-def input_shape(role: Role, network: Size, form: ImageFormat) -> tuple[int, ...]:
+def input_shape(role: Role, network: Size, form: ImageFormat, batch: int = 1) -> tuple[int, ...]:
     width, height = network
     if role == "size":
         return (1, 2)
@@ -71,7 +72,7 @@ def input_shape(role: Role, network: Size, form: ImageFormat) -> tuple[int, ...]
     if role.startswith("half"):
         width, height = width // 2, height // 2
     channels = form.channels * len(VIEWS[role])
-    return (1, channels, height, width) if form.layout == "nchw" else (1, height, width, channels)
+    return (batch, channels, height, width) if form.layout == "nchw" else (batch, height, width, channels)
 
 
 def main_input(roles: dict[str, Role]) -> str:
@@ -80,6 +81,11 @@ def main_input(roles: dict[str, Role]) -> str:
         if role in ("image", "left", "pair"):
             return name
     raise InputError("one input must be image, left or pair")
+
+
+def takes_batches(preset: Preset) -> bool:
+    """Only an embedder is fed several images at once: the crops of a frame."""
+    return preset.inputs == ("image",) and preset.decoder == "embedding"
 
 
 def size_of(shape: Sequence[int], form: ImageFormat) -> Size:
@@ -93,7 +99,9 @@ class Preprocessor:
         self.form = form = preset.image
         self.inputs = {spec.name: spec for spec in inputs}
         self.roles = assign_roles(preset, list(self.inputs))
-        self.size = size_of(self.inputs[main_input(self.roles)].shape, form)
+        shape = self.inputs[main_input(self.roles)].shape
+        self.size = size_of(shape, form)
+        self.batch = shape[0] if shape[0] > 1 and takes_batches(preset) else 1
         self.image_count = 1 + max(view for role in self.roles.values() for view in VIEWS.get(role, ()))
         # Channel c of an input is plane `planes[c]` of the BGR or grey image, times gain[c], plus bias[c].
         self.planes = {"rgb": (2, 1, 0), "bgr": (0, 1, 2), "grey": (0,)}[form.colour]
@@ -103,7 +111,7 @@ class Preprocessor:
             self._check(self.inputs[name], role)
 
     def _check(self, spec: TensorSpec, role: Role) -> None:
-        expected = input_shape(role, self.size, self.form)
+        expected = input_shape(role, self.size, self.form, self.batch)
         if spec.shape != expected or min(spec.shape) < 1:
             channels = (
                 f"{self.form.channels * len(VIEWS[role])} channels" if role in VIEWS else list(expected)
@@ -134,6 +142,12 @@ class Preprocessor:
                 feeds[name] = self._tensor([fitted[view] for view in VIEWS[role]], spec)
         return feeds, placement
 
+    def batched(self, images: Sequence[np.ndarray]) -> tuple[Tensors, list[Placement]]:
+        """Up to `batch` images of any sizes, for a model with one input."""
+        ((name, spec),) = self.inputs.items()
+        placements = [place(image_size(image), self.size, self.form) for image in images]
+        return {name: self._tensor(list(map(self._fit, images, placements)), spec)}, placements
+
     def _fit(self, image: np.ndarray, placement: Placement) -> np.ndarray:
         if self.form.colour == "grey":
             image = to_grey(image)
@@ -150,8 +164,9 @@ class Preprocessor:
         return image if self.form.colour == "grey" else to_bgr(image)
 
     def _tensor(self, images: list[np.ndarray], spec: TensorSpec) -> np.ndarray:
+        """The images fill channel after channel. The first stands in for the rest of a batch."""
         tensor = np.empty(spec.shape, np.float32)
-        targets = iter(tensor[0] if self.form.layout == "nchw" else tensor[0].transpose(2, 0, 1))
+        targets = chain.from_iterable(tensor if self.form.layout == "nchw" else tensor.transpose(0, 3, 1, 2))
         size = size_of(spec.shape, self.form)
         for image in images:
             planes = cv2.split(image if size == self.size else cv2.resize(image, size))
@@ -162,6 +177,7 @@ class Preprocessor:
                     target *= gain
                 if bias:
                     target += bias
+        tensor[len(images) :] = tensor[0]
         return tensor.astype(spec.dtype, copy=False)
 
 

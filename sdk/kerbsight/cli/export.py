@@ -31,6 +31,9 @@ def command(
         list[str] | None,
         typer.Option("--input", metavar="NAME:1x3x480x640", help="An input's shape. Repeatable."),
     ] = None,
+    batch: Annotated[
+        int | None, typer.Option(help="The crops that an embedder takes in one run. By default 4.")
+    ] = None,
     classes: Annotated[
         str | None, typer.Option(help="Class names: a file, a,b,c or a built-in list.")
     ] = None,
@@ -54,6 +57,7 @@ def command(
             checkpoint=checkpoint,
             size=parse_size(size) if size else None,
             inputs=inputs or (),
+            batch=batch,
             classes=classes,
             class_map=parse_class_map(class_map),
             threads=threads,

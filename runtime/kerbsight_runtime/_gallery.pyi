@@ -1,0 +1,3 @@
+import numpy as np
+
+def costs(asked: np.ndarray, kept: np.ndarray, out: np.ndarray) -> None: ...

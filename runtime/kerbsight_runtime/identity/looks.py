@@ -1,0 +1,114 @@
+"""From one frame's objects to what identities are matched by: appearance features and places."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kerbsight_runtime.identity.gallery import to_features
+from kerbsight_runtime.identity.places import cut_sides, stereo_places
+from kerbsight_runtime.images import image_size
+from kerbsight_runtime.loop.model_stage import Finding
+from kerbsight_runtime.models.model import Model
+from kerbsight_runtime.scene.types import Objects
+
+TRACK_MEMORY = 10  # looks that a track's feature averages over
+MAX_CROPS = 128  # of one frame; the best scores come first
+MIN_SIDE_PX = 12
+# Detectors confuse these with each other from one view to the next.
+KINDS = dict.fromkeys(("car", "van", "truck", "bus"), "vehicle") | dict.fromkeys(
+    ("pedestrian", "people"), "person"
+)
+
+
+def kind_of(class_name: str) -> str:
+    """Only objects of one kind can share an identity."""
+    return KINDS.get(class_name.lower(), class_name.lower())
+
+
+@dataclass(frozen=True, eq=False)
+class Looks:
+    """The objects of one camera's frame."""
+
+    camera: int
+    captured_ns: int
+    class_names: tuple[str, ...]
+    track_ids: np.ndarray  # the camera's own, or -1
+    xyxy: np.ndarray
+    features: np.ndarray  # see `to_features`
+    embedded: np.ndarray  # False where there is no feature
+    whole: np.ndarray  # False where the image's edge cuts the object
+    places: np.ndarray  # see `places`
+
+
+@dataclass(frozen=True, eq=False)
+class Glimpse:
+    """One camera's frame, with the objects that were found in it."""
+
+    camera: int
+    captured_ns: int
+    image: np.ndarray
+    objects: Objects
+    places: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, finding: Finding[Objects], geometry: bool) -> Glimpse:
+        objects, sighting, places = finding.result, finding.sighting, None
+        assert sighting.frame
+        camera, image = sighting.camera, sighting.frame.left
+        if geometry and sighting.disparity is not None:
+            places = stereo_places(
+                objects.xyxy, objects.position_m, camera.surveyor.rig, sighting.survey.pose
+            )
+        elif geometry and camera.feet:
+            places = camera.feet.places(objects.xyxy, image_size(image))
+        return cls(finding.camera, finding.captured_ns, image, objects, places)
+
+
+class Embedder:
+    """One model for all cameras, whose crops share batches. `kinds` are those that it looks at, or all."""
+
+    def __init__(self, model: Model, kinds: Collection[str] | None) -> None:
+        self._model, self._kinds = model, kinds
+        self.signature = signature_of(model)
+        self.length = self.signature.shape[1]
+
+    def __call__(self, glimpses: Sequence[Glimpse]) -> list[Looks]:
+        crops = [self._crops(each) for each in glimpses]
+        vectors = iter(to_features(self._model.embed([crop for each in crops for crop in each.values()])))
+        looks = []
+        for glimpse, chosen in zip(glimpses, crops, strict=True):
+            objects = glimpse.objects
+            features = np.zeros((len(objects), self.length), np.int16)
+            for row in chosen:
+                features[row] = next(vectors)
+            whole = ~cut_sides(objects.xyxy, image_size(glimpse.image)).any(axis=1)
+            places = (
+                np.full((len(objects), 4), np.nan, np.float32) if glimpse.places is None else glimpse.places
+            )
+            seen = objects.class_names, objects.track_ids, objects.xyxy, features, features.any(axis=1), whole
+            looks.append(Looks(glimpse.camera, glimpse.captured_ns, *seen, places))
+        return looks
+
+    def _crops(self, glimpse: Glimpse) -> dict[int, np.ndarray]:
+        objects, crops = glimpse.objects, dict[int, np.ndarray]()
+        for row in np.argsort(-objects.scores, kind="stable").tolist():
+            crop = crop_of(glimpse.image, objects.xyxy[row])
+            wanted = self._kinds is None or kind_of(objects.class_names[row]) in self._kinds
+            if wanted and min(crop.shape[:2]) >= MIN_SIDE_PX and len(crops) < MAX_CROPS:
+                crops[row] = crop
+        return crops
+
+
+def crop_of(image: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+    left, top, right, bottom = np.maximum(np.rint(xyxy), 0).astype(int).tolist()
+    return image[top:bottom, left:right]
+
+
+def signature_of(model: Model) -> np.ndarray:
+    """The features of four fixed patterns. They tell models apart, but not one's precisions or back ends."""
+    y, x, colour = np.ogrid[:96, :96, :3]
+    waves = [np.sin(x * x / (40 * n) + colour * n) * np.cos(y / (1 + 2 * n) + x / 9) for n in (1, 2, 3, 4)]
+    return to_features(model.embed([(128 + 100 * wave).astype(np.uint8) for wave in waves]))
