@@ -7,7 +7,7 @@ that is lost at the image's median depth, so that one scale serves every method 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
@@ -99,6 +99,22 @@ class Fog(Record):
         return air_for(images, method, disparity, rng).fogged(images, rng.uniform(*self.density))
 
 
+class FogSweep(Record):
+    """The fogs in which a model is evaluated."""
+
+    densities: Annotated[tuple[Density, ...], Field(min_length=1, max_length=100)] = (0.2, 0.4, 0.6, 0.8, 0.9)
+    methods: Methods = METHODS
+
+    def __call__(
+        self, images: Sequence[np.ndarray], disparity: np.ndarray | None
+    ) -> Iterator[tuple[tuple[Method, float], tuple[np.ndarray, ...]]]:
+        """Each method and density, with the images in that fog."""
+        for method in dict.fromkeys(self.methods):
+            air = air_for(images, method, disparity)
+            for density in sorted(set(self.densities)):
+                yield (method, density), air.fogged(images, density)
+
+
 def _working_size(size: tuple[int, int]) -> tuple[int, int]:
     scale = min(1, WORKING_SIDE_PX / max(size))
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
@@ -139,28 +155,26 @@ def _guided(values: np.ndarray, guide: np.ndarray) -> np.ndarray:
 
 
 def _filled(values: np.ndarray) -> np.ndarray | None:
-    """Each unknown value becomes the nearest known one. None if there is none."""
+    """Each unknown value becomes the nearest known one, blurred in wide gaps. None if none is known."""
     known = np.isfinite(values)
     if not known.any():
         return None
-    _, nearest = cv2.distanceTransformWithLabels(
+    distance, nearest = cv2.distanceTransformWithLabels(
         (~known).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    return values[known][nearest - 1]
+    filled, reach = values[known][nearest - 1], max(values.shape) // 32 + 1
+    return filled + (cv2.blur(filled, (4 * reach, 4 * reach)) - filled) * np.minimum(distance / reach, 1)
 
 
 def _from_the_right(depth: np.ndarray, disparity: np.ndarray) -> np.ndarray:
-    """The left view's map as the right camera sees it. What only that camera sees continues the background."""
-    height, width = depth.shape
+    """The left view's map as the right camera sees it. What only that one sees continues the background."""
+    width = depth.shape[1]
     rows, columns = np.indices(depth.shape)
     landing = columns - np.rint(disparity).astype(int)
     seen = (landing >= 0) & (landing < width)
     # Of the pixels that land on one place, the rightmost has the most disparity, and hides the others.
-    source = np.full(height * width, -1)
-    np.maximum.at(source, (rows * width + landing)[seen], columns[seen])
+    source = np.full(depth.shape, -1)
+    np.maximum.at(source.ravel(), (rows * width + landing)[seen], columns[seen])
     # A gap opens to the right of a near object, so the next pixel that landed is the background.
-    gaps = np.where(source < 0, width - 1, source).reshape(height, width)
-    following = np.minimum.accumulate(
-        np.where(source.reshape(gaps.shape) < 0, width - 1, columns)[:, ::-1], 1
-    )
-    return depth[rows, gaps[rows, following[:, ::-1]]]
+    following = np.minimum.accumulate(np.where(source < 0, width - 1, columns)[:, ::-1], 1)[:, ::-1]
+    return depth[rows, source[rows, following]]  # past the last that landed, -1 is the last column

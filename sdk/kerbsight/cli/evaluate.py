@@ -20,7 +20,21 @@ def command(
     data: Annotated[Path | None, typer.Argument(help="A labelled data set's folder.")] = None,
     stereo: StereoModel = None,
     split: Annotated[str | None, typer.Option(help="The split. By default, the validation split.")] = None,
+    match: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only images whose paths end like this. Repeatable."),
+    ] = None,
     class_map: ClassMap = None,
+    fog: Annotated[
+        bool, typer.Option("--fog", help="Also score in synthetic fog of five densities.")
+    ] = False,
+    fog_density: Annotated[
+        list[float] | None,
+        typer.Option(help="Score in fog that takes this share of the contrast, below 1. Repeatable."),
+    ] = None,
+    fog_method: Annotated[
+        str | None, typer.Option(metavar="scattering|dark-channel", help="Score in this kind of fog only.")
+    ] = None,
     max_disparity: Annotated[int, typer.Option(help="How far the stereo matcher searches, in pixels.")] = 128,
     backend: Backend = "auto",
     preset: Preset = None,
@@ -29,6 +43,7 @@ def command(
 ) -> None:
     """Score a model or the stereo matcher on COCO, YOLO, KITTI, Middlebury, CamVid, Cityscapes or masks."""
     from kerbsight_export.evaluation import evaluate
+    from kerbsight_export.fog import METHODS
     from kerbsight_runtime.models.model import Model
     from kerbsight_runtime.stereo.network import open_matcher
 
@@ -42,7 +57,16 @@ def command(
         else Model.load(model, backend, threads, preset=preset)
     )
     with show_progress() as progress:
-        report = evaluate(run, data, split=split, class_map=parse_class_map(class_map), progress=progress)
+        report = evaluate(
+            run,
+            data,
+            split=split,
+            class_map=parse_class_map(class_map),
+            match=match or (),
+            fog=fog_density or fog or fog_method is not None,
+            fog_methods=METHODS if fog_method is None else [fog_method.lower()],
+            progress=progress,
+        )
     if json:
         print_json(report | {"backend": run.backend})
     else:
@@ -54,10 +78,24 @@ def _print(report: dict[str, Any]) -> None:
     stdout.print(
         f"{report['metric']} {report['score']:.2f} on {report['images']} images ({report['layout']})"
     )
-    figures = {
-        key: x for key, x in report.items() if isinstance(x, float) and key not in ("score", report["metric"])
-    }
-    for name, value in (*figures.items(), *report.get("classes", {}).items()):
-        stdout.print(f"  {name:<20} {value:6.2f}")
+    figures = [
+        key for key, x in report.items() if isinstance(x, float) and key not in ("score", report["metric"])
+    ]
+    for name in figures:
+        stdout.print(f"  {name:<20} {report[name]:6.2f}")
+    for name, value in report.get("classes", {}).items():
+        at_50 = f"   AP50 {report['classes_AP50'][name]:6.2f}" if "classes_AP50" in report else ""
+        stdout.print(f"  {name:<20} {value:6.2f}{at_50}")
     if unscored := report.get("unscored_classes"):
         stdout.print(f"Not scored, as the model or these images lack them: {', '.join(unscored)}")
+    if "fog" in report:
+        _print_fog(report, figures)
+
+
+def _print_fog(report: dict[str, Any], figures: list[str]) -> None:
+    titles = {"density": "density", "score": report["metric"]} | {key: key for key in figures}
+    widths = {key: max(len(title), 6) + 2 for key, title in titles.items()}
+    stdout.print(f"\n{'fog':<12}" + "".join(title.rjust(widths[key]) for key, title in titles.items()))
+    for row in [report | {"method": "none", "density": 0}, *report["fog"]]:
+        cells = (("-" if row[key] is None else f"{row[key]:.2f}").rjust(widths[key]) for key in titles)
+        stdout.print(f"{row['method']:<12}" + "".join(cells))
