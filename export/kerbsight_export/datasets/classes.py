@@ -89,7 +89,7 @@ def match_classes(model: Sequence[str], data: Sequence[str], renames: Mapping[st
             raise InputError("the labels have no class names to map to; add a classes.txt beside them")
         return ClassMatch(tuple(data or model), None)
     exact = {_plain(name): index for index, name in enumerate(data)}
-    similar = {SYNONYMS.get(name, name): index for name, index in exact.items()}
+    similar = {meaning(name): index for name, index in exact.items()}
     for source, target in renames.items():
         if _plain(source) not in map(_plain, model) or _plain(target) not in exact:
             raise InputError(
@@ -97,13 +97,18 @@ def match_classes(model: Sequence[str], data: Sequence[str], renames: Mapping[st
             )
     renamed = {_plain(source): _plain(target) for source, target in renames.items()}
     wanted = [renamed.get(_plain(name), _plain(name)) for name in model]
-    table = np.array([exact.get(name, similar.get(SYNONYMS.get(name, name), -1)) for name in wanted])
+    table = np.array([exact.get(name, similar.get(meaning(name), -1)) for name in wanted])
     if (table < 0).all():
         raise InputError(
             f"the model's classes ({', '.join(model[:4])}, ...) and the labels' ({', '.join(data[:4])}, ...) "
             "share no name; pair them with --class-map MODEL=DATA"
         )
     return ClassMatch(tuple(data), table)
+
+
+def meaning(name: str) -> str:
+    """What a class's spellings and synonyms share."""
+    return SYNONYMS.get(_plain(name), _plain(name))
 
 
 def _plain(name: str) -> str:

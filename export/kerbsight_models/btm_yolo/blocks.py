@@ -7,10 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+NORM_MOMENTUM = 0.05
+
 
 def _normed(channels: int, out: int, kernel: int, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(channels, out, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(out, eps=1e-3, momentum=0.05))
+    return nn.Sequential(convolution, nn.BatchNorm2d(out, eps=1e-3, momentum=NORM_MOMENTUM))
 
 
 def conv(channels: int, out: int, kernel: int = 1, stride: int = 1) -> nn.Sequential:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from kerbsight_models.btm_yolo.attention import Ovrafe, SimAm
 from kerbsight_models.btm_yolo.blocks import Down, Elan, PyramidPooling, RepConv, conv
 from kerbsight_models.btm_yolo.sizes import ANCHOR_SHAPES, ANCHOR_SIDES_PX, SIZES, STRIDES, Size
+from kerbsight_runtime.errors import InputError
 
 ANCHORS = len(ANCHOR_SHAPES)
 OBJECT_PRIOR = 0.002
@@ -120,6 +121,8 @@ class BtmYolo(nn.Module):
 
     def logits(self, images: Tensor) -> list[Tensor]:
         """Each head's, finest first."""
+        if any(side % STRIDES[-1] for side in images.shape[2:]):
+            raise InputError(f"BTM-YOLO's width and height must be multiples of {STRIDES[-1]}")
         backbone = [images := stage(images) for stage in self.stages]
         falling = [self.pooling(backbone[3])]
         for step in self.top_down:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from kerbsight_export.datasets import find_dataset, open_dataset
-from kerbsight_export.datasets.classes import match_classes
+from kerbsight_export.datasets.classes import ClassMatch, match_classes, meaning
 from kerbsight_export.datasets.dataset import Boxes, Dataset, NoSplitError, Sample
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.images import image_size, to_bgr
@@ -58,38 +58,39 @@ def objects_in(sample: Sample) -> np.ndarray:
 
 
 def class_names_of(datasets: Sequence[Dataset]) -> tuple[str, ...]:
-    """The sets' names without repeats or, if none has any, the ids."""
-    names = {}
+    """The sets' names, without those that an earlier set has. If none has names, the ids."""
+    names: list[str] = []
     for dataset in datasets:
-        names |= {name.casefold(): name for name in dataset.class_names if name.casefold() not in names}
+        earlier = set(map(meaning, names))
+        names += [name for name in dataset.class_names if meaning(name) not in earlier]
     if names:
-        return tuple(names.values())
+        return tuple(names)
     last = max(objects_in(sample).max(initial=0) for dataset in datasets for sample in dataset.samples)
     return tuple(map(str, range(last + 1)))
 
 
-def _model_ids(dataset: Dataset, classes: Sequence[str]) -> dict[int, int]:
-    """The model's class for each of the data's that it has."""
-    table = match_classes(classes, dataset.class_names, {}).table
-    return {int(theirs): ours for ours, theirs in enumerate(range(len(classes)) if table is None else table)}
-
-
 def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> list[Sample]:
     """The samples with the model's class ids. Objects of other classes become background."""
-    ids = _model_ids(dataset, classes)
-    return [replace(sample, truth=_Relabelled(sample, ids)) for sample in dataset.samples]
+    try:
+        match = match_classes(dataset.class_names, classes, {})
+    except InputError as error:
+        raise InputError(
+            f"{dataset.samples[0].paths[0].parent}: its classes ({', '.join(dataset.class_names):.80}) "
+            f"include none of the model's ({', '.join(classes):.80})"
+        ) from error
+    return [replace(sample, truth=partial(_relabelled, sample, match)) for sample in dataset.samples]
 
 
-@dataclass(frozen=True)
-class _Relabelled:
-    sample: Sample
-    ids: dict[int, int]
-
-    def __call__(self, size: Size) -> Boxes:
-        assert self.sample.truth
-        boxes = self.sample.truth(size)
-        ids = np.array([self.ids.get(each, -1) for each in boxes.class_ids.tolist()], np.int64)
-        return Boxes(boxes.xyxy[ids >= 0], ids[ids >= 0], boxes.crowd[ids >= 0])
+def _relabelled(sample: Sample, match: ClassMatch, size: Size) -> Boxes:
+    assert sample.truth
+    boxes = sample.truth(size)
+    ids = match.convert(boxes.class_ids)
+    if ids.max(initial=0) >= len(match.names):
+        raise InputError(
+            f"{sample.paths[0]}: has an object of class {ids.max()}, but the model has {len(match.names)} "
+            "classes; name the labels' classes in a classes.txt"
+        )
+    return Boxes(boxes.xyxy[ids >= 0], ids[ids >= 0], boxes.crowd[ids >= 0])
 
 
 class LabelledImages:
