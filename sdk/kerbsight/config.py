@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, StrictInt, model_validator
 
 from kerbsight_runtime.addresses import scheme_of
 from kerbsight_runtime.calibration.file import MAX_BASELINE_M, MIN_BASELINE_M, Hints
@@ -27,6 +27,8 @@ MAX_OUTPUTS = 32
 # The bounds are far above real use, and catch centimetres or millimetres given as metres.
 Size = Annotated[float, Field(gt=0, le=20)]
 Offset = Annotated[float, Field(ge=-20, le=20)]
+Span = Annotated[float, Field(ge=-10_000, le=10_000)]  # fixed cameras stand all over a site
+Cost = Annotated[float, Field(gt=0, le=2)]
 Pixel = Annotated[float, Field(ge=-32_000, le=32_000)]
 Threads = Annotated[int, Field(ge=1, le=64)]
 Polygon = Annotated[list[tuple[Pixel, Pixel]], Field(min_length=3)]
@@ -60,7 +62,7 @@ class VehicleConfig(Section):
 
 
 class MountConfig(Section):
-    position_m: tuple[Offset, Offset, Offset]
+    position_m: tuple[Span, Span, Offset]
     pitch_down_deg: float = Field(default=0, ge=-90, le=90)
     roll_deg: float = Field(default=0, ge=-180, le=180)
     yaw_deg: float = Field(default=0, ge=-360, le=360)
@@ -97,7 +99,9 @@ class MaskConfig(Section):
 
 class CameraConfig(Section):
     source: str = Field(min_length=1, repr=False)  # it may hold a password
+    name: str | None = Field(default=None, min_length=1, max_length=200, coerce_numbers_to_str=True)
     calibration: Path | None = None
+    fov_deg: float | None = Field(default=None, ge=4, le=170)  # of a single camera, from side to side
     mount: MountConfig | None = None
     mask: MaskConfig | None = None
     baseline_m: float | None = Field(default=None, ge=MIN_BASELINE_M, le=MAX_BASELINE_M)
@@ -130,6 +134,25 @@ class ModelConfig(Section):
     threads: Threads | None = None
 
 
+class SegmenterConfig(ModelConfig):
+    walkable: list[str | StrictInt] | None = None  # in place of the preset's; empty gives the mask no say
+
+
+class EmbedderConfig(ModelConfig):
+    classes: list[str] | None = Field(default=None, min_length=1)
+    thresholds: tuple[Cost, Cost] | None = None  # in place of the model's own
+    geometry: bool = True
+    max_speed_mps: float | None = Field(default=None, gt=0, le=1000)
+    max_identities: int = Field(default=20_000, ge=5000, le=1_000_000)  # in memory
+    keep_crops: bool = False
+
+    @model_validator(mode="after")
+    def _thresholds_rise(self) -> EmbedderConfig:
+        if self.thresholds and self.thresholds[0] > self.thresholds[1]:
+            raise ValueError("thresholds: give the lower one first, as in [0.4, 0.65]")
+        return self
+
+
 class Config(Section):
     version: int = Field(default=1, ge=1, le=1)
     vehicle: VehicleConfig = Field(default_factory=VehicleConfig)
@@ -138,8 +161,10 @@ class Config(Section):
     max_range_m: float | None = Field(default=None, ge=0.5, le=200)
     expiry_ms: float | None = Field(default=None, ge=10, le=10_000)
     detector: ModelConfig | None = None
-    segmenter: ModelConfig | None = None
+    segmenter: SegmenterConfig | None = None
     tracking: bool = True
+    embedder: EmbedderConfig | None = None
+    database: Path | None = None
     outputs: list[str] = Field(default=[], max_length=MAX_OUTPUTS)
     record: Path | None = None
     paced: bool = False
@@ -158,6 +183,13 @@ class Config(Section):
         for index, camera in enumerate(self.cameras):
             if camera.mount is None and len(self.cameras) > 1:
                 raise ValueError(f"cameras[{index}].mount: missing; with several cameras, each needs one")
+            # Only a single camera may be far away. For a stereo pair, that is centimetres given as metres.
+            single = camera.fov_deg or "layout=mono" in camera.source.lower()
+            if camera.mount and not single and max(map(abs, camera.mount.position_m)) > 20:
+                raise ValueError(
+                    f"cameras[{index}].mount.position_m: is in metres, and at most 20 from the origin "
+                    "unless the camera has fov_deg or layout=mono"
+                )
             if camera.mount and self.vehicle.kind == "ground" and camera.mount.position_m[2] <= 0:
                 raise ValueError(
                     f"cameras[{index}].mount.position_m: z is the height above the ground, so above 0"
@@ -181,8 +213,9 @@ class Config(Section):
                 camera.mask.image = anchor(camera.mask.image)
         config.record = config.record and anchor(config.record)
         config.video = config.video and anchor(config.video)
+        config.database = config.database and anchor(config.database)
         models: list[ModelConfig | StereoConfig | None] = [config.detector, config.segmenter, config.stereo]
-        for model in filter(None, models):
+        for model in filter(None, [*models, config.embedder]):
             if model.model:
                 model.model = anchor(model.model)
             if model.preset and Path(model.preset).suffix:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kerbsight.config import Config, ModelConfig, StereoConfig
-from kerbsight.recordings import replay_of, setup_of
+from kerbsight.recordings import repeats_stored_identities, replay_of, setup_of
 from kerbsight.shutdown import orderly_exit
+from kerbsight.single_cameras import feet_of
 from kerbsight_bridge.outputs import OutputLike, make_output
 from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.clock import Clock, MonotonicClock, SimulatedClock
@@ -31,11 +32,13 @@ from kerbsight_runtime.scene.fusion import Fusion
 from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.scene.types import Scene
 from kerbsight_runtime.sources import PUSHED, make_source
+from kerbsight_runtime.sources.request import is_nominal
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.network import NetworkMatcher
 from kerbsight_runtime.tracking.stage import TrackingStage
 
 if TYPE_CHECKING:
+    from kerbsight.identities import Identities
     from kerbsight.view.live import LiveView
     from kerbsight.view.video import Video
 
@@ -58,6 +61,10 @@ class Pipeline:
     ) -> None:
         self.config, self._replay = replay_of(config)
         config, self.counters = self.config, Counters()
+        if config.embedder and not (config.detector and config.tracking):
+            raise InputError("embedder: needs a detector, with tracking on")
+        if config.database and not config.embedder:
+            raise InputError("database: needs an embedder, whose identities it stores")
         self.backends: dict[str, str] = {}  # what each task runs on
         self._warm_ups: list[Callable[[], None]] = []
         self.vehicle = config.vehicle.build()
@@ -149,6 +156,7 @@ class Pipeline:
         self._watch(self.view)
         for warm_up in self._warm_ups:
             warm_up()
+        identities = None
         if self.config.detector:
             detector = self._load_model(self.config.detector, "detection")
             self._loop.detector = self._stage(
@@ -156,10 +164,13 @@ class Pipeline:
             )
             if self.config.tracking:
                 self._loop.tracking = TrackingStage(len(self.sources), self.vehicle)
+            identities = self._identities(detector.class_names)
         if self.config.segmenter:
             segmenter = self._load_model(self.config.segmenter, "segmentation")
+            ways, preset = self._loop.ways, segmenter.preset
+            ways.drive_on(segmenter.name, preset.classes, preset.walkable, self.config.segmenter.walkable)
             self._loop.segmenter = self._stage(
-                "segmenter", self.config.segmenter, lambda _, frame: segmenter(frame)
+                "segmenter", self.config.segmenter, partial(ways.segment, segmenter)
             )
         for source in self.sources:
             source.open(self.clock)
@@ -167,13 +178,30 @@ class Pipeline:
         if self._replay:
             self._loop.script = self._resources.enter_context(closing(self._replay.turns(self.clock)))
             self._loop.witnesses.append(self._replay.compare)
+        if identities:
+            self._loop.identities = identities.open(
+                self.clock, self.counters, not self.paced, self._resources
+            )
         self._watch(self.video)
         self._open_outlets(controllers=False)
         if self.recorder:
-            setup = setup_of(self.config, self.sources, self._bodies, self.paced)
+            feet = [camera.feet for camera in self._loop.cameras]
+            setup = setup_of(self.config, self.sources, self._bodies, feet, self.paced)
             self.recorder.open(setup, self.clock, wait=not self.paced)
             self._resources.callback(self.recorder.close)
             self._loop.witnesses.append(self.recorder.offer)
+
+    def _identities(self, class_names: Sequence[str]) -> Identities | None:
+        if not self.config.embedder:
+            return None
+        from kerbsight.identities import Identities
+        from kerbsight_runtime.identity.stage import as_recorded
+
+        if self._replay and not self.paced and repeats_stored_identities(self.config, self._replay.setup):
+            self._loop.identities = as_recorded
+            return None
+        model = self._load_model(self.config.embedder, "embedding")
+        return Identities(self.config, model, class_names, self.sources)
 
     def _watch(self, watcher: LiveView | Video | None) -> None:
         if watcher:
@@ -210,12 +238,16 @@ class Pipeline:
             mask=np.any(masks, axis=0) if masks else None,
             max_disparity=max_disparity,
             max_range_m=config.max_range_m,
+            measures=not is_nominal(source.rig),
         )
         matcher = self._matcher(config.stereo, rig.size)
         health = aligner.health(sees_ground=self.vehicle.kind == "ground")
         lifetime_ns = round(config.expiry_ms * 1e6) if config.expiry_ms else None
         self._warm_ups.append(matcher.warm_up)
-        return Camera(index, source, matcher, surveyor, health, lifetime_ns, aligner)
+        feet = feet_of(
+            camera, source, self.vehicle, self._replay.setup.cameras[index].feet if self._replay else None
+        )
+        return Camera(index, source, matcher, surveyor, health, lifetime_ns, aligner, feet)
 
     def _matcher(self, config: StereoConfig, size: tuple[int, int]) -> StereoMatcher | NetworkMatcher:
         if config.model:

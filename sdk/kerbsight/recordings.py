@@ -15,18 +15,21 @@ from kerbsight.config import CameraConfig, Config
 from kerbsight_runtime.calibration import rig_from_document
 from kerbsight_runtime.calibration.native import to_document
 from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.identity.places import Feet
 from kerbsight_runtime.passwords import without_passwords
 from kerbsight_runtime.protocols import Source
 from kerbsight_runtime.recording.format import CameraSetup, Setup, to_png_text
 from kerbsight_runtime.recording.replay import RecordedCamera, Replay, read_setup
 from kerbsight_runtime.sources import is_path
 from kerbsight_runtime.sources.options import path_options, paths_of
+from kerbsight_runtime.sources.request import is_nominal
 from kerbsight_runtime.yaml_file import validate
 
-MODELS = ("detector", "segmenter")
+MODELS = ("detector", "segmenter", "embedder")
 # These belong to the run that is asked for now. A recording must never bring its own outputs back to life.
 NOT_REPLAYED = {"cameras", "outputs", "record", "paced", "allow_replay", "video", "view", "view_address"}
-REPLAYED_OF_A_CAMERA = {"mount", "scale", "correct_drift"}
+NOT_REPLAYED |= {"database"}
+REPLAYED_OF_A_CAMERA = {"name", "mount", "scale", "correct_drift"}
 
 
 class ReplayOptions(BaseModel, extra="forbid"):
@@ -34,25 +37,42 @@ class ReplayOptions(BaseModel, extra="forbid"):
 
 
 def setup_of(
-    config: Config, sources: Sequence[Source], bodies: Sequence[np.ndarray | None], paced: bool
+    config: Config,
+    sources: Sequence[Source],
+    bodies: Sequence[np.ndarray | None],
+    feet: Sequence[Feet | None],
+    paced: bool,
 ) -> Setup:
-    stored = config.model_dump(mode="json")
-    stored["outputs"] = [without_passwords(address) for address in config.outputs]
-    for camera in stored["cameras"]:
-        camera["source"] = without_passwords(camera["source"])
-    for name in (*MODELS, "stereo"):
-        if stored[name] and stored[name]["model"]:
-            stored[name]["model"] = str(Path(stored[name]["model"]).absolute())
     cameras = [
         CameraSetup(
             rig=to_document(source.rig),
             mount=source.mount,
             period_ns=source.period_ns,
             body_png=None if body is None else to_png_text(body),
+            feet=own,
         )
-        for source, body in zip(sources, bodies, strict=True)
+        for source, body, own in zip(sources, bodies, feet, strict=True)
     ]
-    return Setup(config=stored, cameras=cameras, paced=paced)
+    return Setup(config=_stored(config), cameras=cameras, paced=paced)
+
+
+def _stored(config: Config) -> dict[str, Any]:
+    stored = config.model_dump(mode="json")
+    stored["database"] = config.database and str(config.database.absolute())
+    stored["outputs"] = [without_passwords(address) for address in config.outputs]
+    for camera in stored["cameras"]:
+        camera["source"] = without_passwords(camera["source"])
+    for name in (*MODELS, "stereo"):
+        if stored[name] and stored[name]["model"]:
+            stored[name]["model"] = str(Path(stored[name]["model"]).absolute())
+    return stored
+
+
+def repeats_stored_identities(config: Config, setup: Setup) -> bool:
+    """Whether the recorded run had a database, and this replay changes nothing that its identities need."""
+    now, then = _stored(config), setup.config
+    same = all(now[key] == then.get(key) for key in ("detector", "tracking", "embedder"))
+    return same and bool(then.get("database")) and not config.database
 
 
 def replay_of(config: Config) -> tuple[Config, Replay | None]:
@@ -75,6 +95,8 @@ def replay_of(config: Config) -> tuple[Config, Replay | None]:
     merged.cameras = [
         _under(*pair, REPLAYED_OF_A_CAMERA) for pair in zip(given, recorded.cameras, strict=True)
     ]
+    if merged.database and recorded.database and merged.database.resolve() == recorded.database.resolve():
+        merged.database = None  # it has had these sightings, and may have been told to forget some
     _check_models(path, merged, config, path_options(address, ReplayOptions).models)
     cameras = [
         _camera(path, merged, camera, before, stored)
@@ -105,7 +127,7 @@ def _camera(
     path: Path, config: Config, camera: CameraConfig, before: CameraConfig, stored: CameraSetup
 ) -> RecordedCamera:
     request, recorded = camera.request(config.vehicle.build()), rig_from_document(path, stored.rig)
-    if camera.calibration:
+    if camera.calibration and not is_nominal(recorded):
         rig = request.rig(recorded.raw.size)
     else:
         rig = replace(recorded, baseline_m=camera.baseline_m or recorded.baseline_m)

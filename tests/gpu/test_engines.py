@@ -278,7 +278,8 @@ def test_a_plan_that_cannot_be_used(bench, tmp_path, content, options, message):
 def config(tmp_path, path):
     detector = exported(yolo_head((1, 3, 64, 64)), tmp_path / "detector.onnx", "yolov8", classes=["a", "b"])
     source = str(write_sequence(tmp_path / "drive", 3))
-    return ks.Config(cameras=[{"source": source}], detector={"model": detector}, segmenter={"model": path})
+    masks = {"model": path, "walkable": [0]}
+    return ks.Config(cameras=[{"source": source}], detector={"model": detector}, segmenter=masks)
 
 
 def test_a_frame_is_uploaded_once_for_stereo_and_both_models_and_the_scenes_are_the_cpus(

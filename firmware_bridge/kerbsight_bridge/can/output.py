@@ -62,6 +62,10 @@ class CanOutput:
     def due_ns(self) -> int:
         return self.link.due_ns
 
+    @property
+    def drained_ns(self) -> int:
+        return self.link.drained_ns
+
     def open(self, clock: Clock) -> None:
         self._clock = clock
         self.link.open(clock, self._receive)

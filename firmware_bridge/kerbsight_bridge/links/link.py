@@ -47,6 +47,7 @@ class Link(ABC, Generic[DataT]):
     def __init__(self, name: str) -> None:
         self.name = name
         self.due_ns = 0  # when the wire has rested for as long as it was busy
+        self.drained_ns = 0  # when the last byte written leaves, by the bit rate
         self._connection: Connection[DataT] | None = None
         self._cause = "not connected yet"
         self._lock = threading.Lock()
@@ -87,9 +88,9 @@ class Link(ABC, Generic[DataT]):
             if self._connection is None:
                 raise ConnectionError(self._cause)
             if self.bits_per_s:
-                busy_ns = round(self.bits(data) / self.bits_per_s / SHARE * NS_PER_S)
-                now_ns = self._clock.now_ns()
-                self.due_ns = min(max(self.due_ns, now_ns) + busy_ns, now_ns + MAX_REST_NS)
+                wire_ns, now_ns = self.bits(data) / self.bits_per_s * NS_PER_S, self._clock.now_ns()
+                self.due_ns = min(max(self.due_ns, now_ns) + round(wire_ns / SHARE), now_ns + MAX_REST_NS)
+                self.drained_ns = max(self.drained_ns, now_ns) + round(wire_ns)
             try:
                 self._connection.write(data)
             except LinkFull:

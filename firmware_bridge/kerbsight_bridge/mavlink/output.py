@@ -38,6 +38,10 @@ class MavlinkOutput:
     def due_ns(self) -> int:
         return self.link.due_ns
 
+    @property
+    def drained_ns(self) -> int:
+        return self.link.drained_ns
+
     def open(self, clock: Clock) -> None:
         self._clock = clock
         self._opened_ns = self._text_due_ns = self._review_due_ns = clock.now_ns()

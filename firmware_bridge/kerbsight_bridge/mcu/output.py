@@ -55,6 +55,10 @@ class SerialOutput:
     def due_ns(self) -> int:
         return self.link.due_ns
 
+    @property
+    def drained_ns(self) -> int:
+        return self.link.drained_ns
+
     def open(self, clock: Clock) -> None:
         self._clock = clock
         self.link.open(clock, self._receive)

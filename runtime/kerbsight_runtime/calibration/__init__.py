@@ -14,10 +14,10 @@ from kerbsight_runtime.calibration import euroc, kalibr, kitti, middlebury, nati
 from kerbsight_runtime.calibration.file import MAX_CALIBRATION_BYTES, CalibrationFile, Hints
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_text
-from kerbsight_runtime.optics import Optics, Size, size_text
+from kerbsight_runtime.optics import NO_TURN, Optics, Size, size_text
 from kerbsight_runtime.rig import StereoRig
 
-__all__ = ["FORMATS", "Hints", "load_rig", "rig_from_camera_infos", "rig_from_document"]
+__all__ = ["FORMATS", "Hints", "load_rig", "load_single", "rig_from_camera_infos", "rig_from_document"]
 
 FORMATS = {
     "ZED .conf": zed,
@@ -33,6 +33,7 @@ FORMATS = {
 USUAL_NAMES = ("rig.yaml", "calib.txt", "calib_cam_to_cam.txt", "cam0/sensor.yaml", "mav0/cam0/sensor.yaml")
 SUFFIXES = frozenset({".yaml", ".yml", ".xml", ".json", ".conf", ".txt"})
 MAX_CANDIDATES = 64
+SINGLE_FOCAL_BASELINE = 43.0  # pixels times metres. For a single camera it only sets the range, to 7.8 m
 
 
 def load_rig(
@@ -56,6 +57,19 @@ def load_rig(
     for note in rig.notes:
         logging.getLogger("kerbsight").warning("%s: %s", found, note)
     return rig
+
+
+def load_single(path: Path, size: Size | None, hints: Hints) -> StereoRig:
+    """A single camera's lens, from its own ROS or OpenCV file or from the left half of a pair's."""
+    text = "" if path.is_dir() else read_text(path, MAX_CALIBRATION_BYTES)
+    file = CalibrationFile(path, text, hints.resized_from or size, hints=hints)
+    own = opencv.read_single(file) if _reader_of(text) in (opencv, ros) else None
+    raw = (_fit_to_frames(own, size, file) if own else load_rig(path, size, hints=hints)).raw
+    for note in file.notes:
+        logging.getLogger("kerbsight").warning("%s: %s", path, note)
+    lens, focal_px = replace(raw.left, rotation=NO_TURN), raw.left.focal_px[0]
+    baseline_m = SINGLE_FOCAL_BASELINE / focal_px
+    return StereoRig(focal_px, baseline_m, raw.size, lens.centre_px, optics=Optics(raw.size, lens, lens))
 
 
 def rig_from_camera_infos(origin: PathLike, infos: Sequence[Any], size: Size, hints: Hints) -> StereoRig:

@@ -40,8 +40,22 @@ def read(file: CalibrationFile) -> StereoRig:
     )
 
 
+def read_single(file: CalibrationFile) -> StereoRig | None:
+    """None unless the file holds just one camera. The baseline means nothing."""
+    keys = Keys(file)
+    keys.add(read_document(file), "l")
+    if keys.cameras("camera matrix") != ["l"]:
+        return None
+    lens = read_lens(keys, "l", lens_model(keys, ["l"]), turned=False)
+    size = _size(keys, np.array(lens.centre_px))
+    focal_px, (x, y) = lens.focal_px[0], lens.centre_px
+    if file.hints.rectified:
+        focal_px, x, y = keys.numbers("projection", "l", 12)[[0, 2, 6]].tolist()
+    return file.rig(focal_px, 0.1, size, (x, y), 0.0, Optics(size, lens, lens))
+
+
 def _from_lenses(keys: Keys, cameras: list[str]) -> StereoRig:
-    model = _model(keys, cameras)
+    model = lens_model(keys, cameras)
     posed = keys.has("translation") or len(keys.cameras("projection")) != 2
     first, second = (read_lens(keys, camera, model, turned=not posed) for camera in cameras)
     size = _size(keys, np.mean([first.centre_px, second.centre_px], axis=0))
@@ -83,7 +97,7 @@ def _size(keys: Keys, centre_px: np.ndarray) -> Size:
     return size
 
 
-def _model(keys: Keys, cameras: list[str]) -> str:
+def lens_model(keys: Keys, cameras: list[str]) -> str:
     if flag := keys.word("fisheye", cameras[0]):
         return "fisheye" if flag in ("1", "true") else "pinhole"
     if named := keys.word("model", cameras[0]):

@@ -9,9 +9,10 @@ from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.health import ViewHealth
+from kerbsight_runtime.identity.places import Feet
 from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.loop.turn import Shot
-from kerbsight_runtime.protocols import Capturing, Source
+from kerbsight_runtime.protocols import Capturing, EndOfSource, Source
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.scene.survey import Survey, Surveyor
 from kerbsight_runtime.stereo.matcher import StereoMatcher
@@ -42,10 +43,11 @@ class Camera:
         health: ViewHealth,
         lifetime_ns: int | None = None,
         aligner: Aligner | None = None,
+        feet: Feet | None = None,  # places a single camera's objects
     ) -> None:
         self.index, self.source, self.surveyor = index, source, surveyor
         self.aligner = aligner or Aligner(source.rig, matcher.max_disparity)
-        self.stalled = False
+        self.feet, self.stalled, self.ended = feet, False, False
         self._matcher, self._health, self._lifetime_ns = matcher, health, lifetime_ns
         self._last: Frame | None = None
         self._said: set[str] = set()
@@ -63,13 +65,19 @@ class Camera:
         else:
             patience_ns = round(self.lifetime_ns * (1 - STALL_MARGIN))
             deadline_ns = (last.captured_ns if last else clock.now_ns()) + patience_ns
-        frame = self.source.read(deadline_ns)
+        try:
+            frame = None if self.ended else self.source.read(deadline_ns)
+        except EndOfSource:
+            frame, self.ended = None, True
         self.stalled = frame is None or (last is not None and frame.captured_ns <= last.captured_ns)
         if frame is None or self.stalled:
             cause = self.source.status.fault if isinstance(self.source, Capturing) else None
+            cause = "ended" if self.ended else cause
             return Shot(None, ("stalled", cause) if cause else ("stalled",))
         counters.dropped_frames += max(0, frame.index - last.index - 1) if last else 0
         self._last = frame
+        if (waited_ns := clock.now_ns() - frame.captured_ns) > 0:  # a simulated clock stands still
+            counters.record("wait", waited_ns)
         return Shot(frame)
 
     def look(self, shot: Shot, counters: Counters) -> Sighting:

@@ -8,6 +8,7 @@ from dataclasses import fields
 import numpy as np
 
 from kerbsight_runtime.frame import Frame
+from kerbsight_runtime.images import image_size
 from kerbsight_runtime.loop.camera import Sighting
 from kerbsight_runtime.results import Detections
 from kerbsight_runtime.scene.types import Objects
@@ -16,7 +17,9 @@ from kerbsight_runtime.scene.types import Objects
 def find_objects(detector: Callable[[Frame], Detections], sighting: Sighting, frame: Frame) -> Objects:
     """Boxes are placed with the depth of their own frame, however long the detector takes."""
     found = detector(frame)
-    if sighting.disparity is None:
+    if sighting.camera.feet:
+        position_m = sighting.camera.feet.positions_m(found.xyxy, image_size(frame.left))
+    elif sighting.disparity is None:
         position_m = np.full((len(found), 3), np.nan, np.float32)
     else:
         position_m = sighting.camera.surveyor.locate(found.xyxy, sighting.disparity, sighting.survey)

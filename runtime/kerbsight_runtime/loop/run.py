@@ -13,14 +13,15 @@ from kerbsight_runtime.loop.model_stage import Finding, ModelStage
 from kerbsight_runtime.loop.objects import join_objects
 from kerbsight_runtime.loop.outlet import Outlet, offer_to_all
 from kerbsight_runtime.loop.turn import Cue, Shot, Turn
-from kerbsight_runtime.protocols import EndOfSource, StateProvider
-from kerbsight_runtime.results import Segmentation
+from kerbsight_runtime.loop.ways import Masked, Ways
+from kerbsight_runtime.protocols import StateProvider
 from kerbsight_runtime.scene.fusion import Fusion
 from kerbsight_runtime.scene.types import Objects, Scene, View
 from kerbsight_runtime.tracking.stage import TrackingStage
 from kerbsight_runtime.vehicle import VehicleState
 
 MAX_STATE_AGE_NS = 200_000_000
+Found = list[Finding[Objects]]
 
 
 @dataclass
@@ -31,11 +32,15 @@ class Loop:
     counters: Counters
     motion: Sequence[StateProvider] = ()  # the first that has ever heard of the motion counts
     detector: ModelStage[Objects] | None = None
-    segmenter: ModelStage[Segmentation] | None = None
+    segmenter: ModelStage[Masked] | None = None
     tracking: TrackingStage | None = None
+    identities: Callable[[Found, Turn, dict[str, Cue]], Found] | None = None
     outlets: list[Outlet] = field(default_factory=list)
     script: Iterator[Turn] | None = None  # a recording's turns, in place of the cameras' sources
     witnesses: list[Callable[[Turn, Scene], None]] = field(default_factory=list)  # told after the outputs
+
+    def __post_init__(self) -> None:
+        self.ways = Ways(self.fusion)
 
     def __iter__(self) -> Iterator[Scene]:
         for turn in self.script or self._turns():
@@ -52,7 +57,11 @@ class Loop:
             if self.tracking:
                 with self.counters.timing("tracking"):
                     found = self.tracking(found, turn)
+            if self.identities:
+                found = self.identities(found, turn, cues)
             masks = self.segmenter(sightings, turn, cues) if self.segmenter else []
+            with self.counters.timing("corridor"):
+                grid, corridor = self.ways(sightings, masks, turn.captured_ns)
 
             scene = Scene(
                 turn.captured_ns,
@@ -62,6 +71,8 @@ class Loop:
                 + tuple(name for cue in cues.values() for name in cue.faults),
                 objects=join_objects([finding.result for finding in found]),
                 kerbs=kerbs,
+                grid=grid,
+                corridor=corridor,
                 views=tuple(_views(sightings, masks)),
             )
             offer_to_all(self.outlets, scene)
@@ -72,10 +83,9 @@ class Loop:
 
     def _turns(self) -> Iterator[Turn]:
         while True:
-            try:
-                shots = self._read()
-            except EndOfSource:
-                return
+            shots = self._read()
+            if any(x.ended for x in self.cameras) and all(x.ended or x.source.live for x in self.cameras):
+                return  # a file that is shorter than the others is a dead camera until then
             captured_ns, expires_ns = self._lifespan([shot.frame for shot in shots])
             shots = [
                 replace(shot, state=self._state_at(shot.frame.captured_ns)) if shot.frame else shot
@@ -131,8 +141,8 @@ def _camera_faults(sightings: Sequence[Sighting]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _views(sightings: Sequence[Sighting], masks: Sequence[Finding[Segmentation]]) -> Iterator[View]:
-    by_camera = {mask.camera: (mask.result, mask.captured_ns) for mask in masks}
+def _views(sightings: Sequence[Sighting], masks: Sequence[Finding[Masked]]) -> Iterator[View]:
+    by_camera = {mask.camera: (mask.result.mask, mask.captured_ns) for mask in masks}
     for sighting in sightings:
         if sighting.frame:
             mask, mask_captured_ns = by_camera.get(sighting.camera.index, (None, None))

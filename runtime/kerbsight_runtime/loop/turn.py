@@ -27,6 +27,7 @@ class Cue:
     started: bool  # on this turn's frames
     result_of: int | None  # the number of the turn whose result the model held
     faults: tuple[str, ...] = ()
+    identities: tuple[tuple[int, ...], ...] | None = None  # for each finding, where a database had a say
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from kerbsight_runtime.alignment import Alignment
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.frame import Layout
+from kerbsight_runtime.identity.places import Feet
 from kerbsight_runtime.loop.turn import Cue
 from kerbsight_runtime.optics import Size
 from kerbsight_runtime.sources.pixels import decode_compressed
@@ -30,6 +31,7 @@ class CameraSetup(Stored):
     mount: Mount | None
     period_ns: int = Field(gt=0)
     body_png: str | None = None  # the mask, in Base64
+    feet: Feet | None = None
 
     def body(self, size: Size) -> np.ndarray | None:
         if self.body_png is None:

@@ -60,6 +60,7 @@ class Surveyor:
         mask: np.ndarray | None = None,
         max_disparity: int = 128,
         max_range_m: float | None = None,
+        measures: bool = True,  # False for a single camera, which may look anywhere
     ) -> None:
         if mask is not None and mask.shape != rig.size[::-1]:
             raise InputError(f"the mask is {mask.shape[1]}x{mask.shape[0]}, not {rig.size[0]}x{rig.size[1]}")
@@ -74,7 +75,7 @@ class Surveyor:
             self.in_view = ground.sectors_in_view(self._nearest_ground_m(nominal, slice(None)))
         else:
             self.in_view = flight.sectors_in_view(nominal, self.max_range_m, max_disparity, None)
-        if not self.in_view.any():
+        if measures and not self.in_view.any():
             where = "ground" if vehicle.kind == "ground" else "flight level"
             raise InputError(
                 f"with this mount and mask the camera does not see the {where} "

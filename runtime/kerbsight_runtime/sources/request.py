@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kerbsight_runtime.calibration import Hints, load_rig
+from kerbsight_runtime.calibration import SINGLE_FOCAL_BASELINE, Hints, load_rig, load_single
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.frame import Layout
 from kerbsight_runtime.optics import Size
@@ -18,6 +18,10 @@ from kerbsight_runtime.vehicle import Mount, Vehicle
 def nominal_rig(size: Size | None) -> StereoRig:
     """For a camera that measures nothing. It only says which sectors that camera leaves unknown."""
     return StereoRig.ideal(size or (640, 480), math.radians(90), 0.1)
+
+
+def is_nominal(rig: StereoRig) -> bool:
+    return rig == nominal_rig(rig.size) or rig.baseline_m == SINGLE_FOCAL_BASELINE / rig.focal_px
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class SourceRequest:
         left_folder: Path | None = None,
     ) -> StereoRig:
         """For views of this size. `default` is where the source keeps a calibration of its own."""
+        if self.calibration and not (stereo or self.calibrating):
+            return load_single(self.calibration, size, self.hints)
         if self.calibrating or not stereo:
             return nominal_rig(size)
         if (path := self.calibration or default) is None:

@@ -21,9 +21,14 @@ COMMANDS: list[str] = [
     "export",
     "build",
     "predict",
+    "track",
     "evaluate",
     "inspect",
     "train",
+    "thresholds",
+    "trajectory",
+    "forget",
+    "profile",
     "doctor",
 ]
 

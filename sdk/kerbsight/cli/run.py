@@ -31,6 +31,13 @@ def command(
     rectified: RectifiedFlag = False,
     detector: Annotated[Path | None, typer.Option(help="An exported detection model.")] = None,
     segmenter: Annotated[Path | None, typer.Option(help="An exported segmentation model.")] = None,
+    embedder: Annotated[
+        Path | None, typer.Option(help="An exported embedding model, for identities.")
+    ] = None,
+    database: Annotated[Path | None, typer.Option(help="An SQLite file to store identities in.")] = None,
+    walkable: Annotated[
+        str | None, typer.Option(help="The segmenter's classes to drive on, as in sidewalk,terrain.")
+    ] = None,
     stereo: StereoModel = None,
     output: Annotated[
         list[str] | None,
@@ -58,7 +65,13 @@ def command(
     from kerbsight.pipeline import Pipeline
 
     camera = {"source": source, "calibration": calib, **asdict(hints_of(baseline_m, resized_from, rectified))}
-    settings = _settings(config, camera, {"detector": detector, "segmenter": segmenter, "stereo": stereo})
+    models = {"detector": detector, "segmenter": segmenter, "embedder": embedder, "stereo": stereo}
+    settings = _settings(config, camera, models)
+    settings.database = database or settings.database
+    if walkable is not None:
+        if settings.segmenter is None:
+            raise InputError("--walkable names a segmenter's classes; give --segmenter too")
+        settings.segmenter.walkable = [*walkable.split(",")]
     settings.record = record or settings.record
     settings.outputs = output or settings.outputs
     settings.video = video or settings.video
@@ -85,7 +98,7 @@ def command(
 
 
 def _settings(path: Path | None, camera: dict[str, Any], models: dict[str, Path | None]) -> Config:
-    from kerbsight.config import CameraConfig, Config, ModelConfig
+    from kerbsight.config import CameraConfig, Config, EmbedderConfig, ModelConfig, SegmenterConfig
 
     given = {key: value for key, value in camera.items() if value}
     if path:
@@ -100,7 +113,8 @@ def _settings(path: Path | None, camera: dict[str, Any], models: dict[str, Path 
     config.cameras = [each.model_copy(update=given) for each in config.cameras]
     for name, model in models.items():
         if model:
-            section = getattr(config, name) or ModelConfig(model=model)
+            kind = {"segmenter": SegmenterConfig, "embedder": EmbedderConfig}.get(name, ModelConfig)
+            section = getattr(config, name) or kind(model=model)
             setattr(config, name, section.model_copy(update={"model": model}))
     return config
 
@@ -142,7 +156,8 @@ def _report(pipeline: Pipeline, json: bool) -> None:
         stdout.print(f"fault {name}: {count} scenes")
     for name, tally in report["outputs"].items():
         extras = "".join(f", {tally[key]} {key}" for key in ("stops", "dropped", "errors") if tally[key])
-        stdout.print(f"{name}: {tally['done']} scenes{extras}")
+        what = "sightings" if name.startswith("database:") else "scenes"
+        stdout.print(f"{name}: {tally['done']} {what}{extras}")
     for stage, ms in report["stages_ms"].items():
         stdout.print(f"  {stage:<17}{ms['median']:7.1f} ms median {ms['max']:7.1f} ms max")
 
@@ -176,5 +191,9 @@ def _fail_on_losses(pipeline: Pipeline) -> None:
         if name in logs and tally.done < counters.scenes:
             lost = counters.scenes - tally.done
             raise KerbsightError(f"{name}: {lost} scenes were not written: {tally.last_error or 'too slow'}")
+        if name.startswith("database:") and tally.dropped:
+            raise KerbsightError(
+                f"{name}: {tally.dropped} sightings were not stored: {tally.last_error or 'too slow'}"
+            )
         if tally.errors and not tally.done:
             raise KerbsightError(f"{name}: never worked: {tally.last_error}")

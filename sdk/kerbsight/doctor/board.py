@@ -29,14 +29,8 @@ def _jetpack() -> Finding:
 
 
 def _power_mode() -> Finding:
-    """From nvpmodel's own files, which anyone may read."""
-    modes = dict(
-        re.findall(
-            r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", board.system_text("etc/nvpmodel.conf"), re.M
-        )
-    )
-    status = re.search(r"pmode:(\d+)", board.system_text("var/lib/nvpmodel/status"))
-    if not status or (current := modes.get(str(int(status[1])))) is None:
+    modes, current = board.power_modes(), board.power_mode()
+    if current is None:
         return Finding("power mode", "note", "unknown", "on the host: sudo nvpmodel -q")
     number, fastest = max(modes.items(), key=lambda mode: _rank(mode[1]))
     if _rank(current) >= _rank(fastest):
