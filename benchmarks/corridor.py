@@ -35,6 +35,7 @@ from kerbsight_runtime.loop.ways import walkable_classes, walkable_pixels
 from kerbsight_runtime.scene.fusion import Fusion
 from kerbsight_runtime.scene.json_form import scene_to_json
 from kerbsight_runtime.scene.layout import Layout
+from kerbsight_runtime.scene.odometry import seen_motion
 from kerbsight_runtime.scene.overlay import lay_flat, lay_on_ground
 from kerbsight_runtime.scene.projection import Projection
 from kerbsight_runtime.scene.survey import Survey, Surveyor
@@ -214,8 +215,7 @@ def run_kitti(segment: Masker | None, pictures: Path | None) -> dict[str, float]
             )
             look = Look(survey, now_ns, overlay, now_ns - PERIOD_NS)
             grid, corridor = timed(times[name], wayfinder, [look], basis)
-        fusion([survey], len(turns) * PERIOD_NS)
-        timed(times["track_ground_ms"], fusion.motion, True)
+        timed(times["track_ground_ms"], seen_motion, survey.sight, survey.sight)
         scene = Scene(0, 0, sectors, kerbs=kerbs, grid=grid, corridor=corridor)
         times["grid_bytes"].append(len(json.dumps(scene_to_json(scene)["grid"])))
         if pictures:

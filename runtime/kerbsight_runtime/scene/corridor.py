@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from kerbsight_runtime import _ways
 from kerbsight_runtime.scene.odometry import Motion
 from kerbsight_runtime.scene.types import Corridor, Grid
 
 SMOOTHING_S = 0.2  # the time constant
 NOISE_RAD = math.radians(2)  # a larger turn is real
 NOISE_CELLS = 0.5  # and so is an edge that comes nearer by more
-EDGE_POINTS = 5
+SHARES = (0, 0.25, 0.5, 0.75, 1)  # of the stretch that was seen: where an edge's points lie
 
-_SHARES = np.linspace(0, 1, EDGE_POINTS)
+
+class Edges(NamedTuple):
+    """As in kernels/ways/edges.h. Each list has the left edge, then the right."""
+
+    direction_rad: float
+    splay: float
+    bend_per_m: float
+    sides_m: list[float]
+    from_m: list[float]
+    to_m: list[float]
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,9 @@ class CorridorFollower:
         self._last: _Estimate | None = None
 
     def __call__(
-        self, grid: Grid, ends: np.ndarray, free_m: float, motion: Motion | None, elapsed_s: float
+        self, grid: Grid, edges: Edges, free_m: float, motion: Motion | None, elapsed_s: float
     ) -> Corridor:
-        direction_rad, splay, bend_per_m, sides_m, from_m, to_m = _ways.fit(ends, grid.cell_m)
+        direction_rad, splay, bend_per_m, sides_m, from_m, to_m = edges
         now = _Estimate(math.nan if all(map(math.isnan, sides_m)) else direction_rad, sides_m, free_m)
         if self._last and elapsed_s > 0:
             expected = self._last.after(motion or Motion(), bend_per_m)
@@ -62,8 +71,11 @@ class CorridorFollower:
         cos, sin = math.cos(now.direction_rad), math.sin(now.direction_rad)
         lines = []
         for side, distance_m, start_m, end_m in zip((1, -1), now.sides_m, from_m, to_m, strict=True):
-            along = _SHARES[:0] if math.isnan(distance_m) else start_m + (end_m - start_m) * _SHARES
-            across = side * distance_m + (side * splay + bend_per_m * along) * along
-            lines.append(np.array([cos * along - sin * across, sin * along + cos * across], np.float32).T)
+            points = []
+            for share in () if math.isnan(distance_m) else SHARES:
+                along = start_m + (end_m - start_m) * share
+                across = side * distance_m + (side * splay + bend_per_m * along) * along
+                points.append((cos * along - sin * across, sin * along + cos * across))
+            lines.append(np.array(points, np.float32).reshape(-1, 2))
         (left_m, right_m), (left_line, right_line) = now.sides_m, lines
         return Corridor(grid.basis, now.free_m, left_m, right_m, -now.direction_rad, left_line, right_line)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from kerbsight_runtime.scene.rays import RAY_BEARINGS_RAD, RAY_RAD
+from kerbsight_runtime.scene.rays import RAY_BEARINGS_RAD, RAY_COUNT, RAY_RAD
 from kerbsight_runtime.scene.types import BEARINGS_RAD, SECTOR_RAD
 
 CELL_SIZES_M = (0.05, 0.1, 0.2)
@@ -25,14 +24,15 @@ class Layout:
     reach_m: float
 
     @classmethod
-    def around(cls, in_view: np.ndarray, max_range_m: float) -> Layout:
+    def around(cls, in_view: np.ndarray, max_range_m: float, width_m: float = 0) -> Layout:
         """The finest cells that reach this far in these sectors. The body origin is a corner of four."""
-        cell_m = next((size for size in CELL_SIZES_M if size * MAX_CELLS >= max_range_m), CELL_SIZES_M[-1])
+        cell_m = next((size for size in CELL_SIZES_M if size * MAX_CELLS >= max(max_range_m, width_m)), CELL_SIZES_M[-1])
         reach = min(max_range_m / cell_m, MAX_CELLS)
         bearings = np.add.outer(BEARINGS_RAD[in_view], (-BESIDE_RAD, 0, BESIDE_RAD)).ravel()
         ends = reach * np.column_stack([np.cos(bearings), np.sin(bearings)])
-        low = np.floor(ends.min(0, initial=-NEAR_CELLS)).astype(int)
-        rows, cols = (np.ceil(ends.max(0, initial=NEAR_CELLS)).astype(int) - low).tolist()
+        near = max(NEAR_CELLS, width_m / 2 / cell_m)
+        low = np.floor(ends.min(0, initial=-near)).astype(int)
+        rows, cols = (np.ceil(ends.max(0, initial=near)).astype(int) - low).tolist()
         x, y = (low * cell_m).round(6).tolist()
         return cls((x, y), cell_m, (rows, cols), reach * cell_m)
 
@@ -53,13 +53,14 @@ class Layout:
 
     @cached_property
     def spans(self) -> np.ndarray:
-        """For each cell: its nearest and farthest range, the first ray that crosses it, and how many do."""
+        """For each cell: its least and greatest range in mm, the first ray that crosses it, and how many."""
         (x, y), half = self.centres_m(), self.cell_m / 2
         range_m, bearing = np.hypot(x, y), np.arctan2(y, x)
         depth_m = half * (np.abs(x) + np.abs(y)) / range_m
         turn = np.arctan2(depth_m, range_m - depth_m)
         first, last = (
-            np.rint((bearing + side * turn - RAY_BEARINGS_RAD[0] + 2 * math.pi) / RAY_RAD) for side in (-1, 1)
+            np.rint((bearing + side * turn - RAY_BEARINGS_RAD[0]) / RAY_RAD) for side in (-1, 1)
         )
-        far_m = np.hypot(np.abs(x) + half, np.abs(y) + half)
-        return np.stack([range_m - depth_m, far_m, first, last - first + 1], -1).reshape(-1, 4).astype("f4")
+        near_mm, far_mm = 1000 * (range_m - depth_m), 1000 * np.hypot(np.abs(x) + half, np.abs(y) + half)
+        spans = np.stack([near_mm.clip(0), np.ceil(far_mm), first % RAY_COUNT, last - first + 1], -1)
+        return spans.reshape(-1, 4).astype(np.uint16)

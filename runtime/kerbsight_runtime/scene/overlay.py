@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -26,7 +26,7 @@ class Overlay:
 
     labels: np.ndarray  # uint8: UNSEEN, OTHER or WAY
     layout: Layout
-    motion: Motion = Motion()
+    motion: Motion = field(default_factory=Motion)
 
     def after(self, motion: Motion, doubt_m: float) -> Overlay:
         """The vehicle may also have gone up to `doubt_m` ahead. Only what is walkable either way stays so."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -59,11 +60,10 @@ class Wayfinder:
             self._trail.popleft()
 
         working = [bool(look.overlay if flat else look.survey.sight) for look in looks]
-        in_view = np.array([look.survey.sectors.in_view for look in looks])
         if self._layout is None:
             max_range_m = max(look.survey.sectors.max_range_m for look in looks)
-            self._layout = Layout.around(in_view.any(0), max_range_m)
-        canvas = Canvas(self._layout, basis)
+            self._layout = Layout.around(_in_view(looks), max_range_m, fusion.vehicle.width_m)
+        canvas = Canvas(self._layout, basis, fusion.vehicle.width_m)
         for camera, look in enumerate(looks):
             if flat and look.overlay:
                 canvas.add_flat(self._carried(camera, look))
@@ -72,11 +72,10 @@ class Wayfinder:
                     look.survey.sight, None if basis == Basis.DEPTH else self._carried(camera, look)
                 )
         if not all(working):
-            canvas.add_blind(in_view.any(0) & ~in_view[working].any(0))
-        canvas.add_hazards(fusion.held[:, :2], fusion.held[:, 3])
+            canvas.add_blind(_in_view(looks) & ~_in_view(compress(looks, working)))
+        canvas.add_held(fusion.held)
 
-        free_m = canvas.free_m(fusion.vehicle.width_m)
-        corridor = self._follower(canvas.grid, canvas.ends, free_m, step.motion, step.elapsed_s)
+        corridor = self._follower(canvas.grid, *canvas.finish(), step.motion, step.elapsed_s)
         return (canvas.grid, corridor) if any(working) else (None, None)
 
     def _carried(self, camera: int, look: Look) -> Overlay:
@@ -92,3 +91,7 @@ class Wayfinder:
             else:
                 doubt_m += TOP_SPEED_MPS * abs(step.elapsed_s)
         return look.overlay.after(motion, doubt_m)
+
+
+def _in_view(looks: Iterable[Look]) -> np.ndarray:
+    return np.any([look.survey.sectors.in_view for look in looks], axis=0)

@@ -20,6 +20,7 @@ enum class Shape { kStraight, kSplayed, kBent };
 
 struct Point {
   float x, y, slack;  // how far it may lie from an edge that it is on
+  float sure;         // the share of its ray that would have found any edge
   bool blocked;
 };
 
@@ -34,10 +35,10 @@ Edges search(const std::vector<Point>& points, float cell) {
     for (const Point& point : points) {
       const float v = point.y * cos - point.x * sin;
       const int side = v < 0;
-      const int low = int(std::clamp((std::fabs(v) - point.slack) / cell + 1, 0.f, float(kBins)));
-      steps[side][0] -= kAgainst, steps[side][low] += kAgainst;
+      const auto bin = [&](float across) { return int(std::clamp(across / cell + 1, 0.f, float(kBins))); };
+      steps[side][0] -= kAgainst, steps[side][bin(point.sure * std::fabs(v) - point.slack)] += kAgainst;
       if (!point.blocked) continue;
-      const int high = int(std::min((std::fabs(v) + point.slack) / cell + 1, float(kBins)));
+      const int low = bin(std::fabs(v) - point.slack), high = bin(std::fabs(v) + point.slack);
       steps[side][low] += 1, steps[side][high] -= 1;
       last[side] = std::max(last[side], high);
     }
@@ -74,8 +75,9 @@ double nearness(const Point& point, double beyond, double widening = 1) {
 
 double votes(const std::vector<Point>& points, const Edges& edges) {
   double sum = 0;
-  visit(points, edges, [&](const Point& point, int, double, double beyond) {
-    sum += beyond > point.slack ? -kAgainst : nearness(point, beyond);
+  visit(points, edges, [&](const Point& point, int side, double, double beyond) {
+    const bool crossed = point.sure * (edges.distance[side] + beyond) > edges.distance[side] + point.slack;
+    sum += crossed ? -kAgainst : nearness(point, beyond);
   });
   return sum;
 }
@@ -124,11 +126,12 @@ void measure(const std::vector<Point>& points, Edges& edges, float cell) {
 
 }  // namespace
 
-Edges fit_edges(const std::vector<End>& ends, float cell) {
+Edges fit_edges(const std::vector<End>& ends, float cell, float sure) {
   std::vector<Point> points;
   for (const End& end : ends) {
     const float range = std::hypot(end.x, end.y);
-    if (std::isfinite(range)) points.push_back({end.x, end.y, 0.7f * cell + 0.012f * range, end.blocked != 0});
+    if (!(range > 0 && range < 1e6f)) continue;
+    points.push_back({end.x, end.y, 0.7f * cell + 0.012f * range, std::min(sure / range, 1.f), end.blocked != 0});
   }
   const Edges straight = refine(points, search(points, cell), Shape::kStraight, {2, 1.5, 1.2, 1.2});
   const double plain = votes(points, straight);
@@ -141,6 +144,19 @@ Edges fit_edges(const std::vector<End>& ends, float cell) {
   }
   measure(points, best, cell);
   return best;
+}
+
+void fence(const Layout& layout, const Edges& edges, float sure, uint8_t* cells) {
+  if (std::isnan(edges.distance[0]) && std::isnan(edges.distance[1])) return;
+  const double cos = std::cos(edges.direction), sin = std::sin(edges.direction);
+  for (int i = 0; i < layout.rows; ++i) {
+    for (int j = 0; j < layout.cols; ++j, ++cells) {
+      if (*cells != kFree) continue;
+      const double x = layout.x + (i + 0.5) * layout.cell, y = layout.y + (j + 0.5) * layout.cell;
+      const double u = x * cos + y * sin, v = y * cos - x * sin - edges.bend * u * u;
+      if (x * x + y * y > sure * sure && std::fabs(v) > edges.distance[v < 0] + edges.splay * u) *cells = kUnknown;
+    }
+  }
 }
 
 }  // namespace kerbsight::ways

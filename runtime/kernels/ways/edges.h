@@ -16,6 +16,10 @@ struct Edges {
   std::array<double, 2> from, to;  // the stretch of u over which each was seen
 };
 
-Edges fit_edges(const std::vector<End>& ends, float cell);
+// Beyond `sure`, a ray may cross an edge without finding it.
+Edges fit_edges(const std::vector<End>& ends, float cell, float sure);
+
+// Beyond `sure`, makes the free cells that lie outside the edges unknown.
+void fence(const Layout& layout, const Edges& edges, float sure, uint8_t* cells);
 
 }  // namespace kerbsight::ways

@@ -19,36 +19,49 @@ template <class T, int... Sizes>
 using Array = nb::ndarray<T, nb::shape<Sizes...>, nb::c_contig, nb::device::cpu>;
 using Place = std::array<float, 3>;  // a raster's corner and cell, or a motion's forward, left and yaw
 using Mask = std::optional<std::tuple<Array<const uint8_t, -1, -1>, Place, Place>>;
-using RayTable = Array<const float, 3, kRays>;
+using RayTable = Array<const float, 4, kRays>;
 
 template <class Raster>
 Layout layout_of(const Raster& raster, const Place& place) {
+  if (!(place[2] >= 1e-3f && std::isfinite(place[0] + place[1] + place[2]))) throw nb::value_error("not a layout");
   return {place[0], place[1], place[2], int(raster.shape(0)), int(raster.shape(1))};
 }
 
-Rays rays_of(const RayTable& rays) { return {rays.data(), rays.data() + kRays, rays.data() + 2 * kRays}; }
+Rays rays_of(const RayTable& rays) { return {&rays(0, 0), &rays(1, 0), &rays(2, 0), &rays(3, 0)}; }
+
+// `looked` has the grid's rows, and the lane's columns.
+Lane lane_of(const Layout& layout, const Array<bool, -1, -1>& looked) {
+  const int count = int(looked.shape(1)), first = layout.col_of(layout.cell / 2) - count / 2;
+  if (int(looked.shape(0)) != layout.rows || first < 0 || first + count > layout.cols) {
+    throw nb::value_error("the lane does not fit the grid");
+  }
+  return {first, count, looked.data()};
+}
 
 std::optional<Overlay> overlay_of(const Mask& mask) {
   if (!mask) return {};
   const auto& [labels, place, motion] = *mask;
-  if (!(place[2] >= 1e-3f)) throw nb::value_error("a cell is too small");
   return Overlay{labels.data(), layout_of(labels, place), motion[0], motion[1], std::cos(motion[2]), std::sin(motion[2])};
 }
 
-void paint_cells(Array<uint8_t, -1, -1> cells, Array<bool, -1, -1> looked, Place place, Array<const float, -1, 4> spans,
+void paint_cells(Array<uint8_t, -1, -1> cells, Array<bool, -1, -1> looked, Place place, Array<const uint16_t, -1, 4> spans,
                  RayTable rays, Mask mask) {
-  if (looked.size() != cells.size() || spans.shape(0) != cells.size()) throw nb::value_error("the maps differ in size");
+  if (spans.shape(0) != cells.size()) throw nb::value_error("each cell needs a span");
+  const Layout layout = layout_of(cells, place);
   const auto overlay = overlay_of(mask);
-  paint(layout_of(cells, place), reinterpret_cast<const Span*>(spans.data()), rays_of(rays),
-        overlay ? &*overlay : nullptr, cells.data(), looked.data());
+  paint(layout, reinterpret_cast<const Span*>(spans.data()), rays_of(rays), overlay ? &*overlay : nullptr, cells.data(),
+        lane_of(layout, looked));
 }
 
-void stamp_hazards(Array<uint8_t, -1, -1> cells, Place place, Array<const double, -1, 2> points,
-                   Array<const uint8_t, -1> kinds) {
-  if (points.shape(0) != kinds.shape(0)) throw nb::value_error("each hazard needs a kind");
-  for (size_t i = 0; i < kinds.shape(0); ++i) {
-    stamp(layout_of(cells, place), float(points(i, 0)), float(points(i, 1)), kinds(i), cells.data());
+void stamp_held(Array<uint8_t, -1, -1> cells, Place place, Array<const double, -1, 5> held) {
+  for (size_t i = 0; i < held.shape(0); ++i) {
+    stamp(layout_of(cells, place), float(held(i, 0)), float(held(i, 1)), float(held(i, 3)), cells.data());
   }
+}
+
+float free_ahead(Array<const uint8_t, -1, -1> cells, Array<bool, -1, -1> looked, Place place, uint8_t drivable) {
+  const Layout layout = layout_of(cells, place);
+  return free_length(layout, cells.data(), lane_of(layout, looked), drivable);
 }
 
 size_t find_ends(RayTable rays, Mask mask, float reach, float cell, Array<float, kRays, 3> out) {
@@ -59,10 +72,12 @@ size_t find_ends(RayTable rays, Mask mask, float reach, float cell, Array<float,
   return found.size();
 }
 
-auto fit(Array<const float, -1, 3> ends, float cell) {
-  if (!(cell >= 1e-3f && cell <= 1e3f)) throw nb::value_error("the cell is out of range");
+auto fit(Array<const float, -1, 3> ends, Array<uint8_t, -1, -1> cells, Place place, float sure) {
+  if (!(sure > 0)) throw nb::value_error("the sure range must be positive");
+  const Layout layout = layout_of(cells, place);
   const End* first = reinterpret_cast<const End*>(ends.data());
-  const Edges edges = fit_edges({first, first + ends.shape(0)}, cell);
+  const Edges edges = fit_edges({first, first + ends.shape(0)}, layout.cell, sure);
+  if (std::isfinite(sure)) fence(layout, edges, sure, cells.data());
   return std::make_tuple(edges.direction, edges.splay, edges.bend, edges.distance, edges.from, edges.to);
 }
 
@@ -72,7 +87,8 @@ NB_MODULE(_ways, module) {
   using namespace nb::literals;
   module.def("paint", paint_cells, "cells"_a.noconvert(), "looked"_a.noconvert(), "place"_a, "spans"_a, "rays"_a,
              "mask"_a.none());
-  module.def("stamp", stamp_hazards, "cells"_a.noconvert(), "place"_a, "points"_a, "kinds"_a);
+  module.def("stamp", stamp_held, "cells"_a.noconvert(), "place"_a, "held"_a);
+  module.def("free_length", free_ahead);
   module.def("ends", find_ends, "rays"_a, "mask"_a.none(), "reach"_a, "cell"_a, "out"_a.noconvert());
-  module.def("fit", fit);
+  module.def("fit", fit, "ends"_a, "cells"_a.noconvert(), "place"_a, "sure"_a);
 }

@@ -1,6 +1,7 @@
 // From one camera's rays and mask to the cells of a grid, and to the points where each ray ends.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -8,23 +9,32 @@ namespace kerbsight::ways {
 
 constexpr int kRays = 360;  // as in the terrain kernel
 
-enum Cell : uint8_t { kUnknown, kFree, kWalkable, kOffLimits };  // the first of scene.types.Cell
-enum Label : uint8_t { kUnseen, kOther, kWay };                  // as in scene.overlay
+enum Cell : uint8_t { kUnknown, kFree, kWalkable, kOffLimits, kKerb, kObstacle, kDrop };  // scene.types.Cell
+enum Label : uint8_t { kUnseen, kOther, kWay };  // as in scene.overlay
 
 // x runs down the rows and y along them.
 struct Layout {
   float x, y, cell;
   int rows, cols;
+
+  int row_of(float at) const { return int(std::clamp((at - x) / cell, 0.f, float(rows))); }
+  int col_of(float at) const { return int(std::clamp((at - y) / cell, 0.f, float(cols))); }
 };
 
-// Which rays cross a cell, and between which ranges.
+// Which rays cross a cell, and between which ranges, in millimetres.
 struct Span {
-  float near, far, first, count;
+  uint16_t near, far, first, count;
 };
 
-// By ray: where the ground comes into view, where the free way ends, and the nearest hazard or NaN.
+// By ray: where the ground comes into view, where the free way ends, the nearest hazard, and its step's height.
 struct Rays {
-  const float *nearest, *clear, *range;
+  const float *nearest, *clear, *range, *kerb;
+};
+
+// The columns that the vehicle covers going straight ahead, and where in them a camera should show something.
+struct Lane {
+  int first, count;
+  bool* looked;
 };
 
 // A mask that was laid on the ground, and where the vehicle is now in the body frame of that time.
@@ -43,13 +53,14 @@ struct End {
   float x, y, blocked;  // 0 where the ray only ran out of view or reach
 };
 
-// Raises `cells` to what this camera shows, and sets `looked` where it should show something.
-// `overlay` is null without a segmenter.
-void paint(const Layout& layout, const Span* spans, const Rays& rays, const Overlay* overlay, uint8_t* cells,
-           bool* looked);
+// Raises `cells` to what this camera shows. `overlay` is null without a segmenter.
+void paint(const Layout& layout, const Span* spans, const Rays& rays, const Overlay* overlay, uint8_t* cells, Lane lane);
 
-// Raises the cells under a hazard, which is as wide as its ray.
-void stamp(const Layout& layout, float x, float y, uint8_t cell, uint8_t* cells);
+// Raises the cells under a hazard, which is as wide as its ray. `kerb` is its step's height, or NaN.
+void stamp(const Layout& layout, float x, float y, float kerb, uint8_t* cells);
+
+// How far ahead the lane is `drivable`, from the first ground in view. That must be drivable itself.
+float free_length(const Layout& layout, const uint8_t* cells, Lane lane, uint8_t drivable);
 
 // The end of each ray that begins on ground where the vehicle may drive.
 std::vector<End> ends(const Rays& rays, const Overlay* overlay, float reach, float cell);

@@ -8,28 +8,38 @@ import cv2
 import numpy as np
 
 from kerbsight.pictures.detections import FONT, FONT_SCALE, class_colour
-from kerbsight_runtime.scene.types import SECTOR_RAD, Scene, SectorState
+from kerbsight_runtime.scene.types import SECTOR_RAD, Basis, Cell, Corridor, Grid, Scene, SectorState
 from kerbsight_runtime.vehicle import Vehicle
 
 # BGR
 BACKGROUND, GRID, INK = (33, 26, 21), (78, 66, 56), (225, 218, 210)
 FREE, UNKNOWN, OBSTACLE = (118, 150, 42), (62, 52, 44), (84, 98, 255)
 KERB, DROP = (70, 200, 255), (255, 140, 200)
+UNNAMED, OFF_LIMITS, EDGE = (112, 98, 70), (58, 84, 112), (255, 225, 140)
 SUBPIXEL_BITS = 4
+BASES = {Basis.MASK_AND_DEPTH: "mask and depth", Basis.DEPTH: "depth alone", Basis.FLAT_GROUND: "flat ground"}
 
 
 def draw_birds_eye(
     scene: Scene, vehicle: Vehicle, size: tuple[int, int] = (640, 400), range_m: float | None = None
 ) -> np.ndarray:
-    """BGR. Green was measured as free, grey is in view and unknown, red is an obstacle; dots are kerbs."""
+    """BGR. Green is drivable, brown off limits, grey in view and unknown, and red an obstacle.
+
+    Dots are kerbs, and the pale lines are the corridor's edges and free length.
+    """
     sectors = scene.sectors
     range_m = range_m or sectors.max_range_m
     sees_behind = sectors.in_view[np.abs(sectors.bearing_rad) > math.pi / 2].any()
     chart = _Chart(size, range_m, sees_behind)
     for index in np.flatnonzero(sectors.in_view | (sectors.clear_m > 0)):
         chart.wedge(sectors.bearing_rad[index], 0, sectors.max_range_m, UNKNOWN)
-        chart.wedge(sectors.bearing_rad[index], 0, sectors.clear_m[index], FREE)
+        if not scene.grid:
+            chart.wedge(sectors.bearing_rad[index], 0, sectors.clear_m[index], FREE)
+    if scene.grid:
+        chart.cells(scene.grid)
     chart.rings(range_m)
+    if scene.corridor:
+        chart.corridor(scene.corridor, vehicle.width_m)
     for index in np.flatnonzero((sectors.state == SectorState.OBSTACLE.value) & np.isfinite(sectors.range_m)):
         near_m = sectors.range_m[index]
         chart.wedge(sectors.bearing_rad[index], near_m, near_m + 6 / chart.px_per_m, OBSTACLE)
@@ -66,6 +76,22 @@ class _Chart:
             x, y = np.clip(self._pixels(position_m[:2]), -1e5, 1e5).round().astype(int).tolist()
             cv2.circle(self.image, (x, y), radius_px, colour, cv2.FILLED, cv2.LINE_AA)
             cv2.putText(self.image, label, (x + radius_px + 3, y + 4), FONT, FONT_SCALE, INK, 1, cv2.LINE_AA)
+
+    def cells(self, grid: Grid) -> None:
+        colours = {Cell.FREE: UNNAMED, Cell.OFF_LIMITS: OFF_LIMITS, grid.basis.drivable: FREE}
+        colours |= {Cell.KERB: KERB, Cell.OBSTACLE: OBSTACLE, Cell.DROP: DROP}
+        table = np.array([colours.get(cell, UNKNOWN) for cell in Cell], np.uint8)
+        step, (x, y) = grid.cell_m * self.px_per_m, self._pixels(np.add(grid.origin_m, grid.cell_m / 2))
+        place = np.array([[-step, 0, x], [0, -step, y]])
+        shown = cv2.warpAffine(grid.cells, place, self.image.shape[1::-1], flags=cv2.INTER_NEAREST)
+        cv2.copyTo(table.take(shown, axis=0), shown, self.image)
+
+    def corridor(self, corridor: Corridor, width_m: float) -> None:
+        bar = np.array([(corridor.free_m, -width_m / 2), (corridor.free_m, width_m / 2)])
+        lines = [line for line in (corridor.left_edge_m, corridor.right_edge_m, bar) if len(line)]
+        points = [np.rint(self._pixels(line) * 2**SUBPIXEL_BITS).astype(np.int32) for line in lines]
+        cv2.polylines(self.image, points, False, EDGE, 2, cv2.LINE_AA, SUBPIXEL_BITS)
+        cv2.putText(self.image, BASES[corridor.basis], (8, 18), FONT, FONT_SCALE, INK, 1, cv2.LINE_AA)
 
     def rings(self, range_m: float) -> None:
         step_m = next((step for step in (1, 2, 5, 10, 20) if range_m / step <= 6), 50)
