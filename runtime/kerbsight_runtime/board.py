@@ -26,16 +26,27 @@ def is_jetson() -> bool:
     return "tegra" in platform.release()
 
 
-def system_text(path: str) -> str:
+def system_text(path: str | Path) -> str:
     """A small file of the system's, or nothing where it is absent."""
     try:
         return (ROOT / path).read_text(errors="replace").strip("\0\n ")
-    except OSError:
+    except (OSError, TypeError):  # the latter is how a sensor's EAGAIN reaches a text file's reader
         return ""
 
 
 def board_name() -> str:
     return system_text("proc/device-tree/model") or ("Jetson" if is_jetson() else platform.machine())
+
+
+def power_modes() -> dict[str, str]:
+    """Names by number, from nvpmodel's own files, which anyone may read."""
+    pattern = r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)"
+    return dict(re.findall(pattern, system_text("etc/nvpmodel.conf"), re.M))
+
+
+def power_mode() -> str | None:
+    status = re.search(r"pmode:(\d+)", system_text("var/lib/nvpmodel/status"))
+    return power_modes().get(str(int(status[1]))) if status else None
 
 
 def l4t_release() -> tuple[int, int, int] | None:

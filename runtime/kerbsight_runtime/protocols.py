@@ -78,6 +78,15 @@ class Paced(Protocol):
 
 
 @runtime_checkable
+class Buffered(Protocol):
+    """An output whose bytes are still on their way when `send` returns."""
+
+    @property
+    def drained_ns(self) -> int:
+        """When the last byte that it has written leaves, by the wire's bit rate."""
+
+
+@runtime_checkable
 class Viewer(Protocol):
     """An output that also passes pictures on."""
 

@@ -84,6 +84,7 @@ def test_the_stand_in_has_nothing_that_the_real_bindings_lack(version):
 
     # What we set, and what we ask about in order to tell the versions apart.
     assert real["IBuilderConfig"]["builder_optimization_level"] == "writable"
+    assert real["IExecutionContext"]["profiler"] == "writable"
     assert ("IProgressMonitor" in real) == ("IProgressMonitor" in classes)
     flags = module.NetworkDefinitionCreationFlag
     for name in ("EXPLICIT_BATCH", "STRONGLY_TYPED"):

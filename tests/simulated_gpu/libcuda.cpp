@@ -1,7 +1,8 @@
 // A stand-in for NVIDIA's driver, under the real cuda-bindings and pycuda. It is stricter than a GPU:
 // - queued work runs only when its stream is synchronised, so a missing wait reads stale values;
 // - new memory holds rubbish and ends at a page that can't be touched;
-// - a call without a current context, a copy that leaves its block, and a wait during a capture all fail.
+// - a call without a current context, a copy that leaves its block, and a wait during a capture all fail;
+// - an event has no time until its stream has passed it, and can't be recorded during a capture.
 // A "cubin" is the path of a library that was compiled with kernel_shim.h.
 
 #include <dlfcn.h>
@@ -10,6 +11,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -27,7 +29,9 @@ enum Status {
   NO_DEVICE = 100,
   INVALID_IMAGE = 200,
   INVALID_CONTEXT = 201,
+  INVALID_HANDLE = 400,
   NOT_FOUND = 500,
+  NOT_READY = 600,
   CAPTURE_UNSUPPORTED = 900,
   CAPTURE_INVALIDATED = 901
 };
@@ -39,6 +43,10 @@ struct Stream {
   std::mutex running;
   Work queued, *captured = nullptr;
   bool spoilt = false;
+};
+struct Event {
+  int status = INVALID_HANDLE;
+  std::chrono::steady_clock::time_point passed;
 };
 struct Block {
   size_t bytes;
@@ -113,7 +121,8 @@ extern "C" {
 
 // For the tests.
 int plugged_in;
-std::atomic<long> allocations, uploaded_bytes, pageable_copies, kernel_launches, graph_launches;
+std::atomic<long> allocations, uploaded_bytes, pageable_copies, kernel_launches, graph_launches, event_records,
+    live_events;
 long live_bytes() {
   const std::lock_guard<std::mutex> guard(tables);
   long bytes = 0;
@@ -158,6 +167,9 @@ int cuMemHostAlloc(char** address, size_t bytes, unsigned) {
   return ++allocations, allocate(address, bytes, true);
 }
 int cuMemFree_v2(char* address) { return release(address, false); }
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return contexts ? (*total = MEMORY_BYTES, give(free, MEMORY_BYTES - live_bytes())) : INVALID_CONTEXT;
+}
 int cuMemFreeHost(char* address) { return release(address, true); }
 
 int cuMemcpyHtoDAsync_v2(void* device, const void* host, size_t bytes, Stream* stream) {
@@ -193,6 +205,21 @@ int cuStreamSynchronize(Stream* handle) {
 int cuLaunchHostFunc(Stream* stream, void (*function)(void*), void* data) {
   return queue(stream, [=] { function(data); });
 }
+
+int cuEventCreate(Event** event, unsigned) {
+  return contexts ? (++live_events, give(event, new Event)) : INVALID_CONTEXT;
+}
+int cuEventDestroy_v2(Event* event) { return --live_events, delete event, OK; }
+int cuEventRecord(Event* event, Stream* stream) {
+  if (is_capturing(stream)) return CAPTURE_UNSUPPORTED;
+  ++event_records, event->status = NOT_READY;
+  return queue(stream, [=] { *event = {OK, std::chrono::steady_clock::now()}; });
+}
+int cuEventElapsedTime(float* ms, Event* start, Event* end) {
+  if (start->status || end->status) return start->status ? start->status : end->status;
+  return give(ms, std::chrono::duration<float, std::milli>(end->passed - start->passed).count());
+}
+int cuEventElapsedTime_v2(float* ms, Event* start, Event* end) { return cuEventElapsedTime(ms, start, end); }
 
 int cuModuleLoadData(void** module, const char* path) {
   if (!contexts) return INVALID_CONTEXT;

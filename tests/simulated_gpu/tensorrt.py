@@ -41,7 +41,7 @@ def stand_in(version):
     major = int(version.split(".")[0])
     bench = types.SimpleNamespace(
         build_seconds=0, build_error=None, unsupported=None, spoil=None, capturable=True, can_run=True,
-        builds=[], enqueues=0, cancelled=False, plugins=False,
+        builds=[], enqueues=0, cancelled=False, plugins=False, run_seconds=0, layer_ms={},
     )  # fmt: skip
 
     def members(name, words):
@@ -71,6 +71,9 @@ def stand_in(version):
         def phase_start(self, phase_name, parent_phase, num_steps): ...
         def step_complete(self, phase_name, step): ...
         def phase_finish(self, phase_name): ...
+
+    class IProfiler:
+        def report_layer_time(self, layer_name, ms): ...
 
     class IOutputAllocator:
         pass
@@ -218,6 +221,7 @@ def stand_in(version):
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             self._session = onnxruntime.InferenceSession(body, options, providers=["CPUExecutionProvider"])
             graph, self._notes, self._logger = onnx.load_model_from_string(body).graph, notes, logger
+            self._layers = [node.name for node in graph.node]
             self._inputs = [value.name for value in self._session.get_inputs()]
             values = [value for value in graph.input if value.name in self._inputs] + graph.output[::-1]
             self._tensors = {value.name: value.type.tensor_type for value in values}
@@ -256,6 +260,8 @@ def stand_in(version):
             return np.dtype(KINDS[self.get_tensor_dtype(name).name])
 
     class IExecutionContext:
+        profiler = None
+
         def __init__(self, engine):
             self._engine, self._addresses, self._allocators, self._callbacks = engine, {}, {}, {}
             self._shapes = {name: engine.get_tensor_shape(name) for name in engine._tensors}
@@ -296,9 +302,14 @@ def stand_in(version):
             key = tuple(addresses.values())
             callback = self._callbacks.setdefault(key, HostFunction(lambda _: self._compute(addresses)))
             assert driver().cuLaunchHostFunc(stream, callback, None) == 0, "no context is current"
+            if self.profiler:
+                assert isinstance(self.profiler, IProfiler) and driver().cuStreamSynchronize(stream) == 0
+                for name in self._engine._layers:
+                    self.profiler.report_layer_time(name, bench.layer_ms.get(name, 0.01))
             return not (self._allocators and driver().cuStreamSynchronize(stream))
 
         def _compute(self, addresses):
+            time.sleep(bench.run_seconds)
             engine = self._engine
             feeds = {
                 name: device_view(addresses[name], self._shapes[name], engine._dtype(name)).astype(

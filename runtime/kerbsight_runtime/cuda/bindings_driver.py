@@ -47,6 +47,9 @@ class Adapter:
     def free(self, address: int, pinned: bool) -> None:
         _call(cu.cuMemFreeHost if pinned else cu.cuMemFree, address)
 
+    def free_bytes(self) -> int:
+        return _call(cu.cuMemGetInfo)
+
     def upload(self, device: int, host: int, nbytes: int, stream: int) -> None:
         _call(cu.cuMemcpyHtoDAsync, device, host, nbytes, stream)
 
@@ -64,6 +67,18 @@ class Adapter:
 
     def synchronize(self, stream: int) -> None:
         _call(cu.cuStreamSynchronize, stream)
+
+    def create_event(self) -> int:
+        return int(_call(cu.cuEventCreate, 0))
+
+    def destroy_event(self, event: int) -> None:
+        _call(cu.cuEventDestroy, event)
+
+    def record_event(self, event: int, stream: int) -> None:
+        _call(cu.cuEventRecord, event, stream)
+
+    def elapsed_ms(self, start: int, end: int) -> float:
+        return _call(cu.cuEventElapsedTime, start, end)
 
     def load_kernels(self, cubin: bytes, names: Sequence[str]) -> list[int]:
         module = _call(cu.cuModuleLoadData, cubin)

@@ -50,6 +50,8 @@ class Gpu:
         self._idle: list[tuple[Block, int]] = []
         self._released: deque[Callable[[], None]] = deque()
         self._programs: dict[compiler.Program, dict[str, int]] = {}
+        with self:
+            self._free_at_start = self.driver.free_bytes()
 
     def __enter__(self) -> Gpu:
         self.driver.push()
@@ -73,6 +75,11 @@ class Gpu:
         memory = Memory(address, nbytes)
         self.release_with(memory, partial(self._idle.append, (block, address)))
         return memory
+
+    def used_bytes(self) -> int:
+        """How far free memory has fallen since the context was made. That counts TensorRT's own too."""
+        with self:
+            return max(self._free_at_start - self.driver.free_bytes(), 0)
 
     def release_with(self, owner: object, release: Callable[[], None]) -> None:
         """The collector runs in any thread at any time, so the release waits for the next allocation."""

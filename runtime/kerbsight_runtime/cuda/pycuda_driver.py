@@ -41,6 +41,7 @@ class Adapter:
         # pycuda frees a thing when its object goes.
         self._memory: dict[int, Any] = {}
         self._streams: dict[int, Any] = {}
+        self._events: dict[int, Any] = {}
         self._kernels: dict[int, Any] = {}
         # At exit pycuda would detach the shared context, and complain of each thing that another thread made.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -59,6 +60,9 @@ class Adapter:
 
     def free(self, address: int, pinned: bool) -> None:
         del self._memory[address]
+
+    def free_bytes(self) -> int:
+        return _call(cu.mem_get_info)[0]
 
     def upload(self, device: int, host: int, nbytes: int, stream: int) -> None:
         _call(cu.memcpy_htod_async, device, _host(host, nbytes), self._streams[stream])
@@ -79,6 +83,20 @@ class Adapter:
 
     def synchronize(self, stream: int) -> None:
         libcuda.call("cuStreamSynchronize", Handle(stream))
+
+    def create_event(self) -> int:
+        event = _call(cu.Event)
+        self._events[id(event)] = event
+        return id(event)
+
+    def destroy_event(self, event: int) -> None:
+        del self._events[event]
+
+    def record_event(self, event: int, stream: int) -> None:
+        _call(self._events[event].record, self._streams[stream])
+
+    def elapsed_ms(self, start: int, end: int) -> float:
+        return _call(self._events[start].time_till, self._events[end])
 
     def load_kernels(self, cubin: bytes, names: Sequence[str]) -> list[int]:
         module = _call(cu.module_from_buffer, cubin)

@@ -15,6 +15,7 @@ from kerbsight_runtime.cuda.arrays import DeviceArray
 from kerbsight_runtime.cuda.compiler import Program
 from kerbsight_runtime.cuda.driver import Grid
 from kerbsight_runtime.cuda.gpu import Gpu
+from kerbsight_runtime.cuda.stopwatch import Stopwatch, Work
 
 THREADS = 128  # in a block, as in common.cu
 MAX_PINNED_BYTES = 512 * 2**20  # a caller who keeps more results than this gets ordinary memory
@@ -60,6 +61,7 @@ class Stream:
         gpu.release_with(self, partial(self._driver.destroy_stream, self.handle))
         self._lock = threading.Lock()
         self._in_use: list[object] = []  # memory that queued work touches
+        self._stopwatch, self._capturing = Stopwatch(gpu, self.handle), False
 
     def __enter__(self) -> Stream:
         self._lock.acquire()
@@ -78,8 +80,13 @@ class Stream:
             self._driver.pop()
 
     def wait(self) -> None:
-        self._driver.synchronize(self.handle)
+        self._stopwatch.synchronize()
         self._in_use.clear()
+
+    def begin(self, work: Work) -> None:
+        """Say what is queued next, for a profile. Only work that bypasses this class needs it."""
+        if not self._capturing:
+            self._stopwatch.begin(work)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
         memory = self.gpu.memory(math.prod(shape) * np.dtype(dtype).itemsize)
@@ -104,8 +111,10 @@ class Stream:
         if isinstance(source, np.ndarray):
             staged = self._pinned(target)
             staged[...] = source
+            self.begin("upload")
             self._driver.upload(target.address, staged.ctypes.data, target.nbytes, self.handle)
         elif source.is_packed:
+            self.begin("compute")
             self._driver.copy(target.address, source.address, target.nbytes, self.handle)
         else:
             count, axes, item_bytes = math.prod(source.shape), source.ndim, source.dtype.itemsize
@@ -123,23 +132,28 @@ class Stream:
         host = np.empty(array.shape, array.dtype) if crowded or not array.nbytes else self._pinned(array)
         self._in_use += [array, host]
         if array.nbytes:
+            self.begin("download")
             self._driver.download(host.ctypes.data, array.address, array.nbytes, self.handle)
         return host
 
     def launch(self, kernel: int, grid: Grid, job: ctypes.Structure, threads: int = THREADS) -> None:
+        self.begin("compute")
         self._driver.launch(kernel, grid, threads, bytes(job), self.handle)
 
     def capture(self, queue: Callable[[], object]) -> Graph:
         """Record what `queue` puts on this stream, with its addresses, and run none of it."""
         with self.gpu.lock:
             self._driver.begin_capture(self.handle)
+            self._capturing = True
             try:
                 queue()
             finally:
+                self._capturing = False
                 graph = Graph(self.gpu, self._driver.end_capture(self.handle))
         return graph
 
     def replay(self, graph: Graph) -> None:
+        self.begin("compute")
         self._driver.launch_graph(graph.handle, self.handle)
 
     def _pinned(self, like: DeviceArray) -> np.ndarray:

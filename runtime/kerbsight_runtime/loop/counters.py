@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from kerbsight_runtime.profiling.trace import Trace
+
 TIMINGS_KEPT = 4096  # the newest ones, for each stage
 
 
@@ -43,16 +45,32 @@ class Counters:
     outputs: dict[str, Tally] = field(default_factory=dict)
     models: dict[str, Tally] = field(default_factory=dict)
     timings_ns: dict[str, deque[int]] = field(default_factory=dict)
+    trace: Trace | None = None  # a profile's, which keeps everything
 
     def record(self, stage: str, duration_ns: int) -> None:
-        self.timings_ns.setdefault(stage, deque(maxlen=TIMINGS_KEPT)).append(duration_ns)
+        """Something that has just ended."""
+        self.keep(stage, duration_ns)
+        if self.trace:
+            self.trace.add(stage, time.monotonic_ns() - duration_ns, duration_ns)
+
+    def keep(self, stage: str, duration_ns: int) -> None:
+        """The same, for what the trace learns in another way."""
+        kept = self.timings_ns.get(stage) or self.timings_ns.setdefault(stage, deque(maxlen=TIMINGS_KEPT))
+        kept.append(duration_ns)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
         """Work takes real time even on a simulated clock, so this does not ask the loop's clock."""
-        start_ns = time.perf_counter_ns()
-        yield
-        self.record(stage, time.perf_counter_ns() - start_ns)
+        trace, start_ns = self.trace, time.monotonic_ns()
+        if trace:
+            with trace.gpu_work(stage, start_ns):
+                yield
+        else:
+            yield
+        duration_ns = time.monotonic_ns() - start_ns
+        self.keep(stage, duration_ns)
+        if trace:
+            trace.add(stage, start_ns, duration_ns)
 
     def report(self) -> dict[str, Any]:
         timings_ms = {stage: np.array(kept.copy()) / 1e6 for stage, kept in self.timings_ns.copy().items()}

@@ -13,7 +13,8 @@ from dataclasses import replace
 
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.loop.counters import Counters, Tally
-from kerbsight_runtime.protocols import Output, Paced, Viewer
+from kerbsight_runtime.profiling.trace import Outcome, Sending
+from kerbsight_runtime.protocols import Buffered, Output, Paced, Viewer
 from kerbsight_runtime.scene.types import Scene, Sectors
 
 STOP_PERIOD_NS = 50_000_000
@@ -64,12 +65,13 @@ class Outlet:
     def __init__(self, output: Output, blind: Sectors, clock: Clock, wait: bool, counters: Counters) -> None:
         self.output, self.viewer = output, output if isinstance(output, Viewer) else None
         self._paced = output if isinstance(output, Paced) else None
-        self._blind, self._clock = blind, clock
+        self._buffered = output if isinstance(output, Buffered) else None
+        self._blind, self._clock, self._counters = blind, clock, counters
         self._tally = counters.outputs.setdefault(output.name, Tally())
         self._pending: deque[Scene] = deque(maxlen=1 if output.controller else LOG_BACKLOG)
         self._lock = threading.RLock()
         self._closing = self._sending = self._stopped = False  # the last is whether its last word was a stop
-        self._slow_sends = 0
+        self._slow_sends = self._offered_ns = 0
         self._stop_due_ns, self._stop_cause = clock.now_ns(), "starting"
         output.open(clock)
         self._called, self._done = Bell(), Bell()
@@ -81,8 +83,10 @@ class Outlet:
 
     def offer(self, scene: Scene) -> bool:
         """True if a controller's thread can send it at once."""
-        ready = self.output.controller and not self._sending and self._clock.now_ns() >= self._due_ns()
+        now_ns = self._clock.now_ns()
+        ready = self.output.controller and not self._sending and now_ns >= self._due_ns()
         with self._lock:
+            self._offered_ns = now_ns
             self._tally.dropped += len(self._pending) == self._pending.maxlen
             self._pending.append(replace(scene, views=()))  # a backlog must not pin images
         if not self._thread:
@@ -141,17 +145,30 @@ class Outlet:
         stop_is_due = self.output.controller and now_ns >= self._next_stop_ns()
         with self._lock:
             scene = self._pending.popleft() if self._pending and now_ns >= self._due_ns() else None
+            offered_ns = min(self._offered_ns, now_ns)  # of the newest, which is a controller's only one
             if scene and self.output.controller and scene.expires_ns <= now_ns:
                 self._tally.dropped += 1
+                self._note(scene, "late", offered_ns, now_ns)
                 scene, self._stop_cause = None, "expired"
         if scene:
             self._stop_due_ns, self._stop_cause = min(scene.expires_ns, now_ns + MAX_SILENCE_NS), "expired"
             self._stopped = False
-            self._tally.done += self._send(scene)
+            sent = self._send(scene)
+            self._note(scene, "sent" if sent else "failed", offered_ns, now_ns)
+            self._tally.done += sent
         elif stop_is_due:
             self._stop_due_ns, self._stopped = now_ns + STOP_PERIOD_NS, True
             self._send_stop(self._stop_cause)
         self._sending = False
+
+    def _note(self, scene: Scene, outcome: Outcome, offered_ns: int, start_ns: int) -> None:
+        end_ns = self._clock.now_ns()
+        drained_ns = max(end_ns, self._buffered.drained_ns) if self._buffered else end_ns
+        if outcome == "sent" and self.output.controller and self._thread:
+            self._counters.keep("capture_to_wire", drained_ns - scene.captured_ns)
+        if trace := self._counters.trace:
+            sending = Sending(outcome, offered_ns, start_ns, end_ns, drained_ns)
+            trace.sendings[self.output.name].setdefault(scene.captured_ns, sending)
 
     def _drop_pending(self) -> None:
         with self._lock:

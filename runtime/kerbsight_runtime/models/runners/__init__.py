@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kerbsight_runtime.models.preprocess import Placement, Preprocessor
 
 # Best first. Each module has `missing() -> str | None`, the reason why it can't run here,
-# and `open_runner(graph, name, threads) -> Runner`.
+# `open_runner(graph, name, threads) -> Runner`, and `open_bare` for a graph that has no probes.
 BACKENDS = {
     "tensorrt": "kerbsight_runtime.models.runners.tensorrt",
     "cuda": "kerbsight_runtime.models.runners.ort_cuda",
@@ -61,6 +61,11 @@ def open_runner(
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
     return importlib.import_module(BACKENDS[chosen_backend(backend)]).open_runner(graph, name, threads)
+
+
+def open_bare(graph: onnx.ModelProto, name: str, backend: str = "auto", threads: int | None = None) -> Runner:
+    """Any graph with fixed inputs, to be timed. Nothing checks its answers."""
+    return importlib.import_module(BACKENDS[chosen_backend(backend)]).open_bare(graph, name, threads)
 
 
 def chosen_backend(asked: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -21,6 +22,9 @@ def missing() -> str | None:
 
 def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
     return CpuRunner(with_integer_kernels(graph), name, threads)
+
+
+open_bare = open_runner
 
 
 def usable_cores() -> int:
@@ -45,12 +49,17 @@ class CpuRunner:
     backend = "cpu"
     provider = "CPUExecutionProvider"
 
-    def __init__(self, graph: onnx.ModelProto, name: str, threads: int | None = None) -> None:
-        self._name = name
+    def __init__(
+        self, graph: onnx.ModelProto, name: str, threads: int | None = None, trace: Path | None = None
+    ) -> None:
+        """With `trace`, each layer is timed into a file whose name starts so."""
+        self._name, options = name, session_options(threads)
+        if trace:
+            options.enable_profiling, options.profile_file_prefix = True, str(trace)
         try:
             self.session = onnxruntime.InferenceSession(
                 graph.SerializeToString(),
-                session_options(threads),
+                options,
                 providers=[self.provider],
                 enable_fallback=False,  # else it prints to stdout, and tries again on the CPU
             )

@@ -23,6 +23,12 @@ def missing() -> str | None:
 
 
 def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
+    runner = open_bare(graph, name, threads)
+    check_probes(Model(runner, metadata_of(graph, name), name))
+    return runner
+
+
+def open_bare(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
     runner = CudaProviderRunner(graph, name, threads)
     # Where CUDA's libraries do not load, ONNX Runtime only warns, and runs on the CPU.
     if runner.session.get_providers()[0] != PROVIDER:
@@ -31,7 +37,6 @@ def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runne
             "install the CUDA and cuDNN that it was built for, or choose the cpu back end"
         )
     runner.session.disable_fallback()
-    check_probes(Model(runner, metadata_of(graph, name), name))
     return runner
 
 

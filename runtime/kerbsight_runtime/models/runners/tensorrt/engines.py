@@ -1,10 +1,11 @@
-"""The engine cache. No engine is used or kept before it has reproduced its model's probes."""
+"""The engine cache. No model runs on an engine before that has reproduced its probes."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
 import time
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from kerbsight_runtime.models.metadata import metadata_of
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.preset import Record
 from kerbsight_runtime.models.probes import check_probes
-from kerbsight_runtime.models.runners import tensor_spec
+from kerbsight_runtime.models.runners import TensorSpec, tensor_spec
 from kerbsight_runtime.models.runners.tensorrt.builder import Build, BuildOptions, Progress
 from kerbsight_runtime.models.runners.tensorrt.library import TensorRtError, library
 from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
@@ -53,9 +54,7 @@ class Engines:
         if not self._metadata.probes:
             raise InputError(f"{name}: has no probes to check an engine with; export it again")
         self._library, self._gpu = library(), the_gpu().info
-        gpu = self._gpu.name, self._gpu.capability, self._gpu.multiprocessors
-        self._machine = key_of(RECIPE, self._library.trt.__version__, gpu)
-        self._model = hashlib.sha256(graph.SerializeToString(deterministic=True)).hexdigest()[:32]
+        self._machine, self._model = _machine_key(), _model_key(graph)
         self._choice = self._entry(f"{self._model}.json")
 
     def choice(self) -> Choice:
@@ -80,8 +79,7 @@ class Engines:
         tried = None if rebuild else entry.read()
         if tried and (engine := self._cached(tried, entry, options)):
             return engine
-        # One build at a time: two would spoil each other's timings, and could exhaust a board's memory.
-        with self._entry("build").locked(lambda: log.warning("%s: waiting for another build", self._name)):
+        with _building(self._name):
             plan = None if rebuild else entry.read()
             if plan and plan != tried and (engine := self._cached(plan, entry, options)):
                 return engine
@@ -89,7 +87,7 @@ class Engines:
             timings = self._entry(f"{key_of(options.model_dump())}.timings")
             known = b"" if rebuild or plan else timings.read() or b""
             build = Build(self._library, self._name, options, self._gpu.memory_bytes)
-            plan, measured = build(self._graph, known, progress or self._logged_progress())
+            plan, measured = build(self._graph, known, progress or _logged_progress(self._name))
             engine = self._checked(plan, entry, options, built=True)
             entry.write(plan)
             timings.write(measured)
@@ -106,22 +104,58 @@ class Engines:
             return None
 
     def _checked(self, plan: bytes, entry: Entry, options: BuildOptions, built: bool) -> Engine:
-        graph = self._graph.graph
-        stored = {tensor.name for tensor in graph.initializer}
-        declared = [tensor_spec(value) for value in (*graph.input, *graph.output) if value.name not in stored]
-        model = Model(TensorRtRunner(self._library, plan, self._name, declared), self._metadata, self._name)
+        runner = TensorRtRunner(self._library, plan, self._name, _declared(self._graph))
+        model = Model(runner, self._metadata, self._name)
         return Engine(model, entry.path, options, built, check_probes(model))
 
-    def _logged_progress(self) -> Progress:
-        started = said = time.monotonic()
 
-        def progress(step: str, done: int, total: int) -> None:
-            nonlocal said
-            if time.monotonic() - said > LOG_INTERVAL_S:
-                said = time.monotonic()
-                log.warning("%s: %s, %d of %d, after %.0f s", self._name, step, done, total, said - started)
+def open_unchecked(graph: onnx.ModelProto, name: str) -> TensorRtRunner:
+    """For a graph without probes. Its engine is kept where `Engines` never looks."""
+    options, tensorrt = BuildOptions(), library()
+    entry = Entry("unchecked-engines", _machine_key(), f"{_model_key(graph)}.engine")
+    with suppress(TensorRtError):  # a stale one is built anew
+        if plan := entry.read():
+            return TensorRtRunner(tensorrt, plan, name, _declared(graph))
+    with _building(name):
+        build = Build(tensorrt, name, options, the_gpu().info.memory_bytes)
+        log.warning("%s: building a TensorRT engine, which can take minutes", name)
+        plan, _ = build(graph, b"", _logged_progress(name))
+    runner = TensorRtRunner(tensorrt, plan, name, _declared(graph))
+    entry.write(plan)
+    return runner
 
-        return progress
+
+def _machine_key() -> str:
+    gpu = the_gpu().info
+    return key_of(RECIPE, library().trt.__version__, (gpu.name, gpu.capability, gpu.multiprocessors))
+
+
+def _model_key(graph: onnx.ModelProto) -> str:
+    return hashlib.sha256(graph.SerializeToString(deterministic=True)).hexdigest()[:32]
+
+
+def _declared(model: onnx.ModelProto) -> list[TensorSpec]:
+    graph = model.graph
+    stored = {tensor.name for tensor in graph.initializer}
+    return [tensor_spec(value) for value in (*graph.input, *graph.output) if value.name not in stored]
+
+
+def _building(name: str) -> AbstractContextManager[None]:
+    """One build at a time: two would spoil each other's timings, and could exhaust a board's memory."""
+    lock = Entry("engines", _machine_key(), "build")
+    return lock.locked(lambda: log.warning("%s: waiting for another build", name))
+
+
+def _logged_progress(name: str) -> Progress:
+    started = said = time.monotonic()
+
+    def progress(step: str, done: int, total: int) -> None:
+        nonlocal said
+        if time.monotonic() - said > LOG_INTERVAL_S:
+            said = time.monotonic()
+            log.warning("%s: %s, %d of %d, after %.0f s", name, step, done, total, said - started)
+
+    return progress
 
 
 def open_engine(graph: onnx.ModelProto, name: str) -> Engine:

@@ -32,22 +32,31 @@ def split_header(data: bytes, name: str) -> tuple[dict[str, Any], bytes]:
 def load_plan(
     path: PathLike, backend: str, preset: PathLike | Preset | None, classes: Sequence[str] | str | None
 ) -> Model:
-    """A plan holds machine code, which loading it runs."""
-    if backend not in ("auto", "tensorrt"):
-        raise InputError(f"{path}: a plan runs only on the tensorrt back end, not on {backend}")
+    _check_backend(path, backend)
     if preset is None:
         raise InputError(f"{path}: a plan does not say how to feed and decode it; name its preset")
-    name, chosen = str(path), load_preset(preset)
-    header, plan = split_header(read_bytes(path, MAX_PLAN_BYTES), name)
-    if not plan:
-        raise InputError(f"{name}: holds no plan")
+    chosen = load_preset(preset)
+    header, runner = open_plan(path, backend)
     if names := classes or header.get("names"):
         chosen = chosen.but(classes=names)
+    logging.getLogger("kerbsight").warning("%s: a plan has no probes, so its accuracy is unchecked", path)
+    return Model(runner, Metadata(preset=chosen), str(path))
+
+
+def open_plan(path: PathLike, backend: str) -> tuple[dict[str, Any], TensorRtRunner]:
+    """Its header and its runner. A plan holds machine code, which loading it runs."""
+    _check_backend(path, backend)
+    header, plan = split_header(read_bytes(path, MAX_PLAN_BYTES), str(path))
+    if not plan:
+        raise InputError(f"{path}: holds no plan")
     tensorrt = library()
     tensorrt.trt.init_libnvinfer_plugins(tensorrt.logger, "")
     try:
-        runner = TensorRtRunner(tensorrt, plan, name)
+        return header, TensorRtRunner(tensorrt, plan, str(path))
     except TensorRtError as error:
         raise InputError(f"{error}; a plan runs only with the TensorRT and GPU that built it") from error
-    logging.getLogger("kerbsight").warning("%s: a plan has no probes, so its accuracy is unchecked", name)
-    return Model(runner, Metadata(preset=chosen), name)
+
+
+def _check_backend(path: PathLike, backend: str) -> None:
+    if backend not in ("auto", "tensorrt"):
+        raise InputError(f"{path}: a plan runs only on the tensorrt back end, not on {backend}")

@@ -70,6 +70,22 @@ class TensorRtRunner:
         else:
             self._enqueue()
 
+    def layer_times(self, runs: int) -> list[list[tuple[str, float]]]:
+        """Each run's layers with their milliseconds. A profiler can't be taken off, so this comes last."""
+        times: list[list[tuple[str, float]]] = []
+
+        class Profiler(self._trt.IProfiler):  # type: ignore[name-defined]
+            def report_layer_time(self, layer_name: str, ms: float) -> None:
+                times[-1].append((layer_name, ms))
+
+        with self.stream as stream:
+            self._context.profiler = self._profiler = Profiler()
+            for _ in range(runs):
+                times.append([])
+                self._enqueue()  # a graph's layers are not reported
+                stream.wait()
+        return times
+
     def _infer(self) -> Tensors:
         self.queue()
         if self._open_ended:
@@ -135,6 +151,7 @@ class TensorRtRunner:
         return TensorSpec(name, tuple(self._context.get_tensor_shape(name)), np.dtype(DTYPES[kind]))
 
     def _enqueue(self) -> None:
+        self.stream.begin("compute")
         if not self._context.execute_async_v3(self.stream.handle):
             raise self._library.failure(self._name, "run the engine")
 

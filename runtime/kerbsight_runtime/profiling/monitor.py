@@ -1,0 +1,79 @@
+"""Samples this process's memory and a Jetson's sensors, on a thread of its own."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from kerbsight_runtime.board import is_jetson
+from kerbsight_runtime.profiling.sensors import Reading, Sysfs, parse_tegrastats
+
+INTERVAL_S = 0.25
+
+
+def memory_bytes() -> tuple[int, int]:
+    """What is resident now, and the most that ever was."""
+    status = dict(re.findall(r"^(Vm\w+):\s*(\d+) kB", Path("/proc/self/status").read_text("latin-1"), re.M))
+    return int(status["VmRSS"]) * 1024, int(status.get("VmHWM", 0)) * 1024
+
+
+class Monitor:
+    """Its lists hold pairs of a monotonic time and a value."""
+
+    def __init__(self) -> None:
+        self.resident_bytes: list[tuple[int, int]] = []
+        self.readings: list[tuple[int, Reading]] = []
+        self.sources: set[str] = set()
+        self._program = shutil.which("tegrastats")
+        self.sysfs = Sysfs() if self._program or is_jetson() else None
+        self._tegrastats: subprocess.Popen[bytes] | None = None
+        self._unread = b""
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="monitor", daemon=True)
+
+    def __enter__(self) -> Monitor:
+        self.before_bytes, self._old_peak_bytes = memory_bytes()
+        if self._program:
+            command = [self._program, "--interval", str(round(1000 * INTERVAL_S))]
+            quiet = subprocess.DEVNULL
+            self._tegrastats = subprocess.Popen(command, 0, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet)
+            assert self._tegrastats.stdout
+            os.set_blocking(self._tegrastats.stdout.fileno(), False)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._ending.set()
+        self._thread.join()
+        if self._tegrastats:
+            with self._tegrastats:
+                self._tegrastats.kill()
+        # The kernel's own mark misses nothing, but may be older than this profile.
+        now_bytes, mark_bytes = memory_bytes()
+        sampled = [now_bytes, *(each for _, each in self.resident_bytes)]
+        self.peak_bytes = max(*sampled, mark_bytes if mark_bytes > self._old_peak_bytes else 0)
+
+    def sample(self) -> None:
+        now_ns = time.monotonic_ns()
+        self.resident_bytes.append((now_ns, memory_bytes()[0]))
+        if self.sysfs is None:
+            return
+        if self._tegrastats and self._tegrastats.stdout and self._tegrastats.poll() is None:
+            *lines, self._unread = (self._unread + (self._tegrastats.stdout.read(2**16) or b"")).split(b"\n")
+            if lines:
+                self.sources.add("tegrastats")
+                self.readings.append(
+                    (now_ns, self.sysfs.completed(parse_tegrastats(lines[-1].decode("latin-1"))))
+                )
+        else:
+            self.sources.add("sysfs")
+            self.readings.append((now_ns, self.sysfs.read()))
+
+    def _work(self) -> None:
+        while not self._ending.wait(INTERVAL_S):
+            self.sample()
