@@ -1,0 +1,243 @@
+"""Profiles a whole config: from capture to the last byte on each controller's wire."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from kerbsight.config import Config
+from kerbsight.pipeline import Pipeline
+from kerbsight.profiling import model_file
+from kerbsight.profiling.job import MODEL_OPTIONS, Job
+from kerbsight.profiling.looped import Looped
+from kerbsight.profiling.records import Profile, Scope, Stage
+from kerbsight.profiling.rehearsal import NO_CONTROLLER, rehearsal
+from kerbsight.profiling.session import TOTAL, Session
+from kerbsight_export.calibration_data import render_street
+from kerbsight_runtime.addresses import scheme_of
+from kerbsight_runtime.errors import KerbsightError
+from kerbsight_runtime.passwords import without_passwords
+from kerbsight_runtime.profiling.trace import GPU
+from kerbsight_runtime.profiling.waits import FATES, LOST, Seen, Waits, real_period_ns, waits_of
+from kerbsight_runtime.protocols import Output
+from kerbsight_runtime.scene.types import Scene
+
+GRACE_NS = 1_000_000_000  # for which the run goes on, so that its last frames can be answered
+POLL_S = 0.002
+ORDER = {"path": 0, "beside": 1, "total": 2}
+SLOW_CAMERA = 1.1  # times the period that it was asked for
+
+# Where a capture time comes from, and what happened before it.
+STAMPS = {
+    "v4l2": ("the driver's time stamp", "exposure, and whatever of readout and USB came before that stamp"),
+    "csi": (
+        "the buffer's time stamp",
+        "exposure, and whatever of readout and the ISP came before that stamp",
+    ),
+    "gst": ("the buffer's time stamp", "exposure, USB, and whatever else came before that stamp"),
+    "rtsp": ("the arrival of the frame's packets", "exposure, the camera's encoding and the network"),
+    "ros2": ("the image's header stamp", "exposure, USB, and whatever else came before that stamp"),
+    "push": ("the capture time that was pushed", "exposure, USB, and whatever else came before that time"),
+    "": (
+        "the time at which the stored or rendered frame is due",
+        "a real camera's exposure, readout and USB",
+    ),
+}
+
+
+@dataclass
+class Run:
+    pipeline: Pipeline
+    session: Session
+    scenes: list[Seen] = field(default_factory=list)
+    faults: Counter[str] = field(default_factory=Counter)
+    errors: dict[str, int] = field(default_factory=dict)  # each model's, in the warm-up
+
+    @property
+    def controllers(self) -> list[Output]:
+        return [output for output in self.pipeline.outputs if output.controller]
+
+    def play(self) -> None:
+        job, session, pipeline = self.session.job, self.session, self.pipeline
+        wanted, pipeline.counters.trace = job.warmup + job.frames, session.trace
+        with pipeline:
+            session.start_ns = time.monotonic_ns()
+            for count, scene in enumerate(pipeline, 1):
+                self.scenes.append(seen := self._seen(scene))
+                session.first_ns = session.first_ns or seen.ready_ns
+                if count <= job.warmup:
+                    session.start_ns = seen.ready_ns
+                    self.errors = {name: tally.errors for name, tally in pipeline.counters.models.items()}
+                elif count <= wanted:
+                    session.end_ns = seen.ready_ns
+                    self.faults.update(scene.faults)
+                if count < wanted:
+                    job.progress("Measuring", count, wanted)
+                elif self._answered(wanted) or seen.ready_ns > session.end_ns + GRACE_NS:
+                    break
+            while self.scenes and not self._answered(wanted) and time.monotonic_ns() < seen.expires_ns:
+                time.sleep(POLL_S)
+
+    def _seen(self, scene: Scene) -> Seen:
+        sources, views = self.pipeline.sources, scene.views
+        slowest = max(range(len(sources)), key=lambda index: sources[index].period_ns)
+        frame = next((view.frame for view in views if view.camera == slowest), None)
+        matched = all(view.disparity is not None or view.frame.right is None for view in views)
+        numbered = (frame.index, frame.captured_ns) if frame else None
+        measured = matched and len(views) == len(sources)
+        return Seen(scene.captured_ns, scene.expires_ns, time.monotonic_ns(), measured, numbered)
+
+    def _answered(self, wanted: int) -> bool:
+        last, sendings = self.scenes[min(wanted, len(self.scenes)) - 1 :], self.session.trace.sendings
+        return all(any(x.captured_ns in sendings[output.name] for x in last) for output in self.controllers)
+
+
+def profile_config(config: Config, name: str, job: Job) -> Profile:
+    job.refuse(name, "a config, which has its own keys for that", *MODEL_OPTIONS)
+    job.progress("Starting", 0, 1)
+    with tempfile.TemporaryDirectory() as scratch, Session(job) as session:
+        pipeline, names = rehearsal(config, job, Path(scratch))
+        run = Run(pipeline, session)
+        run.play()
+    profile = _profile(run, config, name, names)
+    for path, options in _model_files(pipeline.config):
+        loaded = model_file.load(path, Job(progress=job.progress, **options))
+        profile.models.append(loaded.facts())
+        profile.layers += loaded.layers(render_street(0)) if job.layers else []
+    return profile
+
+
+def _profile(run: Run, config: Config, name: str, names: Mapping[str, str]) -> Profile:
+    session, pipeline, warmup = run.session, run.pipeline, run.session.job.warmup
+    scenes, count = run.scenes[warmup:], min(session.job.frames, len(run.scenes) - warmup)
+    for camera in pipeline.report()["cameras"]:
+        if camera.get("frames") == 0:
+            raise KerbsightError(
+                f"{camera['name']}: never gave a frame: {camera['last_error'] or 'no answer'}"
+            )
+    if count < 1:
+        raise KerbsightError(f"{name}: its source ended after {len(run.scenes)} scenes, within the warm-up")
+    nominal_ns = max(source.period_ns for source in pipeline.sources)
+    period_ns, sendings = real_period_ns(scenes, nominal_ns), session.trace.sendings
+    waits = {x.name: waits_of(scenes, count, period_ns, sendings[x.name]) for x in run.controllers}
+    early = {x: waits_of(run.scenes, warmup, period_ns, sendings[x]) for x in waits if warmup}
+    worst = Waits.worst([*waits.values()])
+
+    def total(label: str, late: Waits, warm: Waits | None) -> Stage:
+        spans_ns = np.column_stack([late.captured_ns, late.waits_ns])
+        return session.stage(label, "total", spans_ns, warm.waits_ns if warm else ())
+
+    stages = [*session.stages(pipeline.counters.models), *_output_stages(run, count, names)]
+    stages += [total(f"capture_to_wire {x}", waits[x], early.get(x)) for x in waits if len(waits) > 1]
+    roles = {stage.name: stage.role for stage in stages}
+    on_gpu = any(backend != "cpu" for backend in pipeline.backends.values())
+    return session.profile(
+        total(TOTAL, worst, Waits.worst([*early.values()]) if early else None),
+        sorted(stages, key=lambda x: ORDER[roles.get(x.name.partition(GPU)[0], "beside")]),
+        count,
+        1e9 / period_ns,
+        on_gpu,
+        kind="pipeline",
+        name=name,
+        models=[],
+        settings=_settings(pipeline, names),
+        scope=_scope(config, run, on_gpu),
+        fates={fate: worst.fates.count(fate) for fate in FATES},
+        lost=[index for index, fate in enumerate(worst.fates) if fate in LOST],
+        faults=run.faults,
+        failures=[
+            f"the {model} failed {errors} times: {tally.last_error}"
+            for model, tally in pipeline.counters.models.items()
+            if (errors := tally.errors - run.errors.get(model, 0))
+        ],
+        notes=list(_notes(run, names, period_ns / nominal_ns)),
+    )
+
+
+def _output_stages(run: Run, count: int, names: Mapping[str, str]) -> Iterator[Stage]:
+    session, warmup = run.session, run.session.job.warmup
+    for output in run.pipeline.outputs:
+        sendings = session.trace.sendings[output.name]
+        warm, late = (
+            np.array(
+                [x[1:] for each in part if (x := sendings.get(each.captured_ns)) and x.outcome == "sent"]
+            )
+            for part in (run.scenes[:warmup], run.scenes[warmup : warmup + count])
+        )
+        for index, step in enumerate(("queue", "send", "wire")):
+            early_ns, spans_ns = (x.reshape(-1, 4)[:, index : index + 2].copy() for x in (warm, late))
+            spans_ns[:, 1] -= spans_ns[:, 0]
+            if step == "send" or (output.controller and spans_ns[:, 1].any()):
+                label = f"{step} {names.get(output.name, output.name)}"
+                yield session.stage(
+                    label, "path" if output.controller else "beside", spans_ns, np.diff(early_ns).ravel()
+                )
+
+
+def _settings(pipeline: Pipeline, names: Mapping[str, str]) -> dict[str, str]:
+    config, settings = pipeline.config, {}
+    for index, (camera, source) in enumerate(zip(config.cameras, pipeline.sources, strict=True)):
+        width, height = source.rig.scaled(camera.scale).size
+        settings[f"camera {index}"] = f"{without_passwords(source.name)}, {width}x{height}"
+    if not config.stereo.model:
+        stereo, backend = config.stereo, pipeline.backends["stereo"]
+        threads = f", threads: {stereo.threads}" if backend == "cpu" else ""
+        settings["stereo"] = (
+            f"{stereo.max_disparity} disparities, {stereo.smoothing} weights, on {backend}{threads}"
+        )
+    outputs = [names.get(x, x) for x in pipeline.counters.outputs if x != NO_CONTROLLER]
+    return settings | {"outputs": ", ".join(outputs) or "none"}
+
+
+def _scope(config: Config, run: Run, on_gpu: bool) -> Scope:
+    schemes = (scheme_of(camera.source).replace("rtsps", "rtsp") for camera in config.cameras)
+    starts, before = (
+        "; ".join(dict.fromkeys(texts))
+        for texts in zip(*(STAMPS.get(x, STAMPS[""]) for x in schemes), strict=True)
+    )
+    stops = (
+        "when the last byte has left for every controller: by its bit rate on a UART or CAN, "
+        "and otherwise when the system has taken it"
+    )
+    if run.controllers[0].name == NO_CONTROLLER:
+        stops = "when a controller's thread would start to send; this config has none"
+    return Scope(
+        starts=f"at {starts}",
+        stops=stops,
+        leaves_out=f"{before}; any adapter or network after the port, and the controller's own delay",
+        copies=model_file.COPIES[on_gpu],
+    )
+
+
+def _notes(run: Run, names: Mapping[str, str], slowness: float) -> Iterator[str]:
+    pipeline = run.pipeline
+    if slowness > SLOW_CAMERA:
+        yield f"The camera gave {100 / slowness:.0f}% of its nominal rate."
+    if not all(source.live for source in pipeline.sources):
+        yield "Where the loop is behind, the time to read or render a frame counts in `wait`."
+    for source in pipeline.sources:
+        if isinstance(source, Looped) and source.laps > 1:
+            yield f"{source.name} was played {source.laps} times over."
+    for name, tally in pipeline.counters.outputs.items():
+        if tally.errors:
+            yield f"{names.get(name, name)} failed {tally.errors} times: {tally.last_error}."
+    if names:
+        yield f"Written to a temporary folder, and deleted: {', '.join(names.values())}."
+
+
+def _model_files(section: BaseModel) -> Iterator[tuple[Path, dict]]:
+    """Each model in a config, with its options. In real time, a model has one thread by default."""
+    values = dict(section)
+    if isinstance(path := values.get("model"), Path):
+        options = {"backend": values.get("backend", "auto"), "preset": values.get("preset")}
+        yield path, options | ({} if options["preset"] else {"threads": values.get("threads") or 1})
+    for value in values.values():
+        if isinstance(value, BaseModel):
+            yield from _model_files(value)

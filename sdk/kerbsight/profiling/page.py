@@ -1,0 +1,82 @@
+"""A report as one HTML page, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from importlib import resources
+from string import Template
+
+from kerbsight.profiling import charts, wording
+from kerbsight.profiling.records import Profile, Report, Sweep
+
+LAYERS = 15
+
+
+def render_page(report: Report) -> str:
+    assert isinstance(report, Profile | Sweep)
+    if isinstance(report, Profile):
+        texts = {x: wording.figure_text(report.total, x) for x in wording.FIGURES}
+        figures = _facts([(x, text + " ms" * text[-1].isdigit()) for x, text in texts.items()], "figures")
+        word, sections = "Profile", _profile(report)
+    else:
+        word, sections, figures = "Sweep", _sweep(report), ""
+    template = Template(resources.files("kerbsight.profiling").joinpath("page.html").read_text("utf-8"))
+    return template.substitute(
+        word=word, name=escape(report.name), figures=figures, sections="\n".join(sections)
+    )
+
+
+def _profile(profile: Profile) -> Iterator[str]:
+    outcome = profile.budget.outcome if profile.budget else ""
+    yield _section("Findings", _list(wording.findings(profile), outcome))
+    yield _section("Histogram of the total", charts.histogram(profile), wide=False)
+    yield _section("Each frame", charts.over_time(profile), wide=False)
+    yield _section("Stages", _table(wording.stage_table(profile)))
+    yield _section("Timeline around the slowest frame", charts.timeline(profile))
+    for each in profile.comparisons:
+        yield _section(
+            "Comparison", _facts(wording.comparison_facts(each)) + _table(wording.comparison_table(each))
+        )
+    for title, layers in wording.slowest_layers(profile, LAYERS).items():
+        bars = [share / (layers[0][1] or 1) for _, share in layers]
+        yield _section(title, _table(wording.layer_table("layer", layers), bars))
+    for name, series in profile.sensors.series.items() if profile.sensors else ():
+        what, _, unit = name.partition("_")
+        units = {"w": "W", "c": "°C", "mhz": "MHz"}
+        yield _section(f"Board: {what}", charts.sensor(units.get(unit, unit), series), wide=False)
+    yield _section("What was measured", _facts(wording.facts(profile)))
+
+
+def _sweep(sweep: Sweep) -> Iterator[str]:
+    yield _section("Findings", _list(wording.sweep_findings(sweep), ""))
+    yield _section("Accuracy against latency" if sweep.metric else "Threads", charts.trade_off(sweep))
+    yield _section("Points", _table(wording.sweep_table(sweep)))
+    facts = wording.machine_facts(sweep.machine) + wording.scope_facts(sweep.scope)
+    yield _section("What was measured", _facts([*facts, ("measured", sweep.created)]))
+
+
+def _section(title: str, body: str, wide: bool = True) -> str:
+    return f'<section class="{"wide" * wide}"><h2>{escape(title)}</h2><div>{body}</div></section>'
+
+
+def _list(lines: Iterable[str], style: str) -> str:
+    return f'<ul class="{style}">' + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>"
+
+
+def _facts(facts: wording.Facts, style: str = "facts") -> str:
+    pairs = (f"<div><dt>{escape(label)}</dt><dd>{escape(text)}</dd></div>" for label, text in facts)
+    return f'<dl class="{style}">{"".join(pairs)}</dl>'
+
+
+def _table(table: wording.Table, bars: Sequence[float] = ()) -> str:
+    def cells(tag: str, row: list[str]) -> str:
+        styles = ["word"] * table.words + [""] * len(row)
+        return "".join(
+            f'<{tag} class="{style}">{escape(x)}</{tag}>' for x, style in zip(row, styles, strict=False)
+        )
+
+    rows = [cells("td", row) for row in table.rows]
+    for index, share in enumerate(bars):
+        rows[index] += f'<td class="share"><i style="width: {share:.1%}"></i></td>'
+    return "<table>" + "".join(f"<tr>{row}</tr>" for row in (cells("th", table.head), *rows)) + "</table>"

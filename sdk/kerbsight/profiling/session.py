@@ -1,0 +1,119 @@
+"""What every kind of profile shares: the monitor, the trace, and turning both into a Profile."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+
+from kerbsight.profiling.job import Job
+from kerbsight.profiling.machine import describe_machine, summarise_sensors
+from kerbsight.profiling.records import Bottleneck, Memory, Profile, Role, Stage
+from kerbsight_runtime.cuda import gpu
+from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.profiling.monitor import Monitor
+from kerbsight_runtime.profiling.trace import GPU, Trace
+
+TOTAL = "total"
+WAITS = ("wait", "queue")  # stages that grow when another is slow
+MB = 2**20
+
+
+class Session:
+    """Entered before anything is loaded. The measured frames lie between `start_ns` and `end_ns`."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.trace, self._monitor = job, Trace(), Monitor()
+        self.start_ns = self.end_ns = self.first_ns = 0
+
+    def __enter__(self) -> Session:
+        self._opened_ns = time.monotonic_ns()
+        self._monitor.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._monitor.__exit__(*error)
+
+    def repeat(self, call: Callable[[int, Counters], object]) -> None:
+        """Time calls back to back. Each gets its number, and the counters for its stages."""
+        job, counters = self.job, Counters(trace=self.trace)
+        for number in range(job.warmup + job.frames):
+            if number == job.warmup:
+                self.start_ns = time.monotonic_ns()
+            with counters.timing(TOTAL):
+                call(number, counters)
+            self.end_ns = time.monotonic_ns()
+            self.first_ns = self.first_ns or self.end_ns
+            job.progress("Measuring", number + 1, job.warmup + job.frames)
+
+    def stage(self, name: str, role: Role, spans_ns: Any, warmup_ns: Any) -> Stage:
+        starts_ns, durations_ns = np.reshape(spans_ns, (-1, 2)).T
+        return Stage.of(
+            name, role, (starts_ns - self.start_ns) / 1e6, durations_ns / 1e6, np.divide(warmup_ns, 1e6)
+        )
+
+    def stages(self, side_threads: Collection[str] = ()) -> list[Stage]:
+        """In the order in which they first ran, each before its work on the GPU."""
+        stages = []
+        for name, spans in self.trace.spans().items():
+            ends_ns, beside = spans.sum(axis=1), self.trace.threads[name] in side_threads
+            warm = ends_ns <= self.start_ns
+            warm[0] |= beside and self.job.warmup > 0  # a model's first run may outlast the warm-up
+            role: Role = "gpu" if GPU in name else "beside" if beside else "path"
+            if name == TOTAL or name.startswith("capture_to_"):
+                role = "total"
+            stages.append(self.stage(name, role, spans[~warm & (ends_ns <= self.end_ns)], spans[warm, 1]))
+        hosts = {stage.name: index for index, stage in enumerate(stages)}
+        return sorted(stages, key=lambda x: (hosts.get(x.name.partition(GPU)[0], 0), x.role == "gpu"))
+
+    def profile_of_calls(self, on_gpu: bool, **fields: Any) -> Profile:
+        stages = self.stages()
+        total = next(stage for stage in stages if stage.name == TOTAL)
+        rate_hz = total.count * 1e9 / (self.end_ns - self.start_ns)
+        stages.remove(total)
+        return self.profile(total, stages, total.count, rate_hz, on_gpu, **fields)
+
+    def profile(
+        self, total: Stage, stages: list[Stage], scenes: int, rate_hz: float, on_gpu: bool, **fields: Any
+    ) -> Profile:
+        """Call it while what was measured is still loaded, so that its memory on the GPU counts."""
+        monitor, on_gpu = self._monitor, on_gpu and not gpu.missing()
+        memory = Memory(
+            before_mb=round(monitor.before_bytes / MB, 1),
+            peak_mb=round(monitor.peak_bytes / MB, 1),
+            gpu_mb=round(gpu.the_gpu().used_bytes() / MB, 1) if on_gpu else None,
+        )
+        return Profile(
+            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            machine=describe_machine(on_gpu),
+            startup_s=round((self.first_ns - self._opened_ns) / 1e9, 3),
+            scenes=scenes,
+            rate_hz=rate_hz,
+            total=total,
+            stages=stages,
+            bottleneck=bottleneck_of(stages, scenes, 1000 / rate_hz),
+            memory=memory,
+            sensors=summarise_sensors(monitor, self.start_ns, self.end_ns, scenes),
+            **fields,
+        )
+
+
+def bottleneck_of(stages: Sequence[Stage], scenes: int, period_ms: float) -> Bottleneck | None:
+    """A stage runs once for each camera. Waiting is the cause only where the work keeps up."""
+    path = [(x.name, x.count, x.median_ms, x.max_ms) for x in stages if x.role == "path"]
+    usual = {name: ms * (1 if name == "wait" else count / scenes) for name, count, ms, _ in path if ms}
+    tails = {name: max(most - ms, 0) for name, _, ms, most in path if ms and most}
+    if not usual:
+        return None
+    work = [name for name in usual if not name.startswith(WAITS)]
+    behind = sum(usual[name] for name in work) >= period_ms
+    slowest = max(work if behind else usual, key=usual.__getitem__)
+    spiky = max(work or usual, key=tails.__getitem__)
+    if tails.get("wait", 0) > tails[spiky] + period_ms:
+        spiky = "wait"
+    return Bottleneck(
+        stage=slowest, ms=round(usual[slowest], 4), tail_stage=spiky, tail_ms=round(tails[spiky], 4)
+    )

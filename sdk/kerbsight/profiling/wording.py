@@ -1,0 +1,233 @@
+"""A report's sentences and rows, which the terminal and the page share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kerbsight.profiling.records import (
+    PERCENTS,
+    Comparison,
+    Figures,
+    Layer,
+    Machine,
+    ModelFacts,
+    Point,
+    Profile,
+    Scope,
+    Sensors,
+    Stage,
+    Sweep,
+)
+from kerbsight_runtime.profiling.statistics import NEEDED
+from kerbsight_runtime.profiling.trace import GPU
+
+TOO_FEW, NEVER = "too few", "never"
+FIGURES = ("median", "p95", "p99", "max", "jitter")
+FATES = {
+    "sent": "sent",
+    "passed_over": "passed over on a busy wire",
+    "dropped": "dropped",
+    "late": "expired",
+    "failed": "not sent for an error",
+    "blind": "missed through a camera's fault",
+    "unanswered": "skipped with nothing sent after",
+}
+
+Facts = list[tuple[str, str]]
+
+
+class Table(NamedTuple):
+    head: list[str]
+    rows: list[list[str]]
+    words: int = 1  # columns of text before the numbers
+
+
+def ms_text(ms: float) -> str:
+    return f"{ms:.{3 if ms < 1 else 2 if ms < 100 else 1}f}"
+
+
+def figure_text(figures: Figures, figure: str) -> str:
+    if (ms := getattr(figures, f"{figure}_ms")) is not None:
+        return ms_text(ms)
+    if figures.count < (NEEDED[PERCENTS[figure]] if figure in PERCENTS else 1 + (figure == "jitter")):
+        return TOO_FEW
+    return "-" if figure == "jitter" else NEVER
+
+
+def stage_label(stage: Stage) -> str:
+    if stage.role == "gpu":
+        return f"  GPU {stage.name.partition(GPU)[2]}"
+    return f"{stage.name} (beside)" if stage.role == "beside" else stage.name
+
+
+def stage_table(profile: Profile) -> Table:
+    rows = []
+    for stage in (*profile.stages, profile.total):
+        first = stage.warmup_ms[:1]
+        start = "-" if not first else NEVER if first[0] is None else ms_text(first[0])
+        rows.append([stage_label(stage), *(figure_text(stage, x) for x in FIGURES), str(stage.count), start])
+    return Table(["ms", *FIGURES, "count", "first"], rows)
+
+
+def slowest_layers(profile: Profile, count: int) -> dict[str, list[tuple[Layer, float]]]:
+    """For each model, with their share of all its layers' time."""
+    slowest = {}
+    for model in dict.fromkeys(layer.model for layer in profile.layers):
+        layers = sorted((x for x in profile.layers if x.model == model), key=lambda x: -x.median_ms)
+        total_ms = sum(layer.median_ms for layer in layers) or 1
+        title = f"Slowest of {len(layers)} layers of {model}"
+        slowest[title] = [(layer, layer.median_ms / total_ms) for layer in layers[:count]]
+    return slowest
+
+
+def layer_table(title: str, layers: list[tuple[Layer, float]]) -> Table:
+    rows = [[x.name, x.operator, ms_text(x.median_ms), f"{share:.1%}"] for x, share in layers]
+    return Table([title, "operator", "ms", "share"], rows, 2)
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    rows = []
+    for each in comparison.differences:
+        before, after, noise = (
+            "-" if ms is None else ms_text(ms) for ms in (each.baseline_ms, each.ms, each.noise_ms)
+        )
+        change = f"{each.ms / each.baseline_ms - 1:+.1%}" if each.ms is not None and each.baseline_ms else "-"
+        rows.append([each.stage, each.figure, before, after, change, noise, each.verdict])
+    return Table(["ms", "figure", "A", "B", "change", "noise", "B is"], rows, 2)
+
+
+def comparison_facts(comparison: Comparison) -> Facts:
+    return [("A", comparison.baseline), ("B", comparison.other), *(("unlike", x) for x in comparison.unlike)]
+
+
+def findings(profile: Profile) -> Iterator[str]:
+    if budget := profile.budget:
+        yield f"Budget of {budget.ms:g} ms {budget.outcome}: {budget.reason}."
+    else:
+        yield from (f"{failure[:1].upper()}{failure[1:]}." for failure in profile.failures)
+    if profile.fates:
+        fates = ", ".join(
+            f"{count} {FATES.get(fate, fate)}" for fate, count in profile.fates.items() if count
+        )
+        yield f"Of {profile.total.count} frames at {profile.rate_hz:.1f} Hz: {fates}."
+    if profile.faults:
+        yield (
+            "Faults: "
+            + ", ".join(f"{name} in {count} scenes" for name, count in profile.faults.items())
+            + "."
+        )
+    yield from _bottleneck(profile)
+    if travel := profile.travel:
+        if travel.worst_m is None:
+            yield "The last frames were never answered, so the distance travelled has no bound."
+        else:
+            period = f" It goes {travel.period_m:.2f} m more between two captures." if travel.period_m else ""
+            worst = f"the worst latency, {figure_text(profile.total, 'max')} ms"
+            yield f"At {travel.speed_mps:g} m/s, a vehicle goes {travel.worst_m:.2f} m in {worst}.{period}"
+    if profile.sensors and profile.sensors.throttled:
+        yield f"The board THROTTLED: {'; '.join(profile.sensors.signs)}."
+    if profile.total.count < NEEDED[99]:
+        yield "A median needs {} frames, a 95th percentile {} and a 99th {}.".format(*NEEDED.values())
+
+
+def _bottleneck(profile: Profile) -> Iterator[str]:
+    if neck := profile.bottleneck:
+        median_ms = profile.total.median_ms
+        share = f", {min(neck.ms / median_ms, 1):.0%} of the median" if median_ms and not profile.lost else ""
+        tail = f"The longest hold-up was in {neck.tail_stage}: {ms_text(neck.tail_ms)} ms over its median"
+        yield f"The bottleneck is {neck.stage}: {ms_text(neck.ms)} ms{share}. {tail}."
+    if profile.kind != "pipeline" and (total_ms := sum(layer.median_ms for layer in profile.layers)):
+        operators = Counter[str]()
+        for layer in profile.layers:
+            operators[layer.operator] += layer.median_ms  # type: ignore[assignment]
+        shares = [f"{name} {ms / total_ms:.0%}" for name, ms in operators.most_common(3) if name]
+        if shares:
+            yield f"Time by operator: {', '.join(shares)}."
+
+
+def facts(profile: Profile) -> Facts:
+    memory, warmup = profile.memory, len(profile.total.warmup_ms)
+    on_gpu = "" if memory.gpu_mb is None else f"; {memory.gpu_mb:.0f} MB on the GPU"
+    unit = "scenes" if profile.kind == "pipeline" else f"calls, {profile.rate_hz:.1f} a second,"
+    return [
+        *machine_facts(profile.machine),
+        *(("model", _model_text(model)) for model in profile.models),
+        *profile.settings.items(),
+        *scope_facts(profile.scope),
+        ("measured", f"{profile.scenes} {unit} after {warmup} frames of warm-up, on {profile.created}"),
+        ("start-up", f"{profile.startup_s:.2f} s to the first result"),
+        (
+            "memory",
+            f"{memory.peak_mb:.0f} MB at the peak, from {memory.before_mb:.0f} MB before loading{on_gpu}",
+        ),
+        *(_sensor_facts(profile.sensors) if profile.sensors else ()),
+        *(("note", note) for note in profile.notes),
+    ]
+
+
+def machine_facts(machine: Machine) -> Facts:
+    mode = machine.power_mode and f"power mode {machine.power_mode}"
+    parts = (machine.board, f"{machine.cpu}, cores: {machine.cores}", machine.gpu, mode)
+    versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+    return [("board", "; ".join(filter(None, parts))), ("versions", versions)]
+
+
+def scope_facts(scope: Scope) -> Facts:
+    labels = ("clock starts", "clock stops", "leaves out", "copies")
+    return list(zip(labels, scope.model_dump().values(), strict=True))
+
+
+def _model_text(model: ModelFacts) -> str:
+    parts = (
+        model.name,
+        model.precision,
+        f"on {model.backend}",
+        model.threads and f"threads: {model.threads}",
+        *(f"input {name} {shape}" for name, shape in model.inputs.items()),
+        model.sha256 and f"sha256 {model.sha256[:16]}",
+    )
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _sensor_facts(sensors: Sensors) -> Iterator[tuple[str, str]]:
+    if sensors.power_w is not None:
+        watts = f"{sensors.power_w:.2f} W on average, {sensors.peak_power_w or 0:.2f} W at most"
+        yield "power", f"{watts}, {sensors.joules_per_frame or 0:.3g} J a frame, from {sensors.source}"
+    if sensors.peak_temperatures_c:
+        yield "hottest", ", ".join(f"{name} {c:.1f} °C" for name, c in sensors.peak_temperatures_c.items())
+    if sensors.clocks_mhz:
+        yield (
+            "clocks",
+            ", ".join(f"{name} {a:.0f} to {b:.0f} MHz" for name, (a, b) in sensors.clocks_mhz.items()),
+        )
+    yield "throttled", {True: "yes", False: "no", None: "this board does not say"}[sensors.throttled]
+
+
+def point_label(point: Point) -> str:
+    threads = point.threads and f"{point.threads} thread{'s' * (point.threads > 1)}"
+    return ", ".join(str(part) for part in (point.precision, point.size, threads) if part) or "as it is"
+
+
+def sweep_table(sweep: Sweep) -> Table:
+    rows = []
+    for index, point in enumerate(sweep.points):
+        figures = [figure_text(point.latency, x) if point.latency else "-" for x in FIGURES]
+        marks = {"best": point.best, "chosen": index == sweep.chosen, "throttled": point.throttled}
+        words = [word for word, holds in (marks | {"refused": point.refusal}).items() if holds]
+        words += [f"budget {point.budget.outcome}"] if point.budget else []
+        score = "-" if point.score is None else f"{point.score:.2f}"
+        rows.append([f"{index + 1}  {point_label(point)}", score, *figures, ", ".join(words)])
+    return Table(["ms", sweep.metric or "score", *FIGURES, ""], rows)
+
+
+def sweep_findings(sweep: Sweep) -> Iterator[str]:
+    if budget := next((point.budget for point in sweep.points if point.budget), None):
+        chosen = "none" if sweep.chosen is None else point_label(sweep.points[sweep.chosen])
+        yield f"The most accurate within {budget.ms:g} ms: {chosen}."
+    yield "A point is best if no other is both quicker and as accurate."
+    if sweep.metric:
+        better = "higher" if sweep.higher_is_better else "lower"
+        yield f"{sweep.metric} is on {sweep.images} images, and {better} is better."
+    yield from (f"{point_label(x)} was refused: {x.refusal}." for x in sweep.points if x.refusal)
