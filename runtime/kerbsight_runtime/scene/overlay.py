@@ -17,6 +17,7 @@ from kerbsight_runtime.scene.survey import Sight
 UNSEEN, OTHER, WAY = 0, 1, 2  # as in kernels/ways/paint.h
 SAMPLES = 8000  # of the disparity, for the ground's height
 PATCH_CELLS = 16  # of the overlay: the ground's height is one mean for each such square
+NOISE_PX = 0.4  # of disparity, by which a patch of level ground may seem off the plane
 FLAT_REACH = 12  # camera heights; there, one degree of pitch is a fifth of the range
 
 
@@ -87,5 +88,11 @@ def _heights_m(walkable: np.ndarray, sight: Sight, layout: Layout) -> np.ndarray
     for sigma in (3, 0.7):  # the wide blur fills what the narrow one does not reach
         total, weight = (cv2.GaussianBlur(each, (0, 0), sigma) for each in (means * weights, weights))
         heights = (total + 0.01 * heights) / (weight + 0.01)
+
+    # The fitted plane has far more evidence than a patch, so it stands until a patch is clearly off it.
+    rig, (x, y, height) = sight.view.rig, sight.view.pose.position_m
+    ahead, left = Layout(layout.origin_m, PATCH_CELLS * layout.cell_m, (rows, cols), 0).centres_m()
+    noise = NOISE_PX * height * np.hypot(ahead - x, left - y) / (rig.focal_px * rig.baseline_m)
+    heights *= np.clip(np.abs(heights) / (noise + 1e-9) - 1, 0, 1)
     fine = cv2.resize(heights.astype(np.float32), None, fx=PATCH_CELLS, fy=PATCH_CELLS)
     return fine[: layout.shape[0], : layout.shape[1]]

@@ -14,7 +14,7 @@ constexpr int kBins = 256;        // of one cell, on each side
 constexpr float kAgainst = 0.5f;  // the weight of a ray that crosses a line
 constexpr float kMinVotes = 5;
 constexpr double kMinCells = 6, kMinLongestCells = 16;  // over which each edge, and the longer one, must be seen
-constexpr double kGain = 1.12, kMinGain = 3;            // in votes, that a splay or a bend must bring
+constexpr double kGain = 1.3, kMinGain = 6;              // in votes, that a splay or a bend must bring
 
 enum class Shape { kStraight, kSplayed, kBent };
 
@@ -131,7 +131,8 @@ Edges fit_edges(const std::vector<End>& ends, float cell, float sure) {
   for (const End& end : ends) {
     const float range = std::hypot(end.x, end.y);
     if (!(range > 0 && range < 1e6f)) continue;
-    points.push_back({end.x, end.y, 0.7f * cell + 0.012f * range, std::min(sure / range, 1.f), end.blocked != 0});
+    const float slack = 0.7f * cell + 0.00015f * range * range / cell;  // a pixel covers ever more ground
+    points.push_back({end.x, end.y, slack, std::min(sure / range, 1.f), end.blocked != 0});
   }
   const Edges straight = refine(points, search(points, cell), Shape::kStraight, {2, 1.5, 1.2, 1.2});
   const double plain = votes(points, straight);

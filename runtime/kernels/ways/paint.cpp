@@ -10,6 +10,8 @@ namespace {
 constexpr float kRayRad = 6.2831853f / kRays;
 constexpr int kSpeck = 3;       // steps through the overlay; anything shorter does not end a ray
 constexpr float kEntry = 1.5f;  // cells; a hazard this close to where the view begins may begin before it
+constexpr float kSame = 1.12f;  // times the range at which the mask ends: a rise this near is what ends it
+constexpr float kUnmeasured = 1.25f;  // times the free way: without a mask, a hazard farther off is no edge
 constexpr int kLeap = 8;        // steps at a time, while the mask shows nothing yet
 
 struct Direction {
@@ -130,8 +132,9 @@ std::vector<End> ends(const Rays& rays, const Overlay* overlay, float reach, flo
   for (int ray = 0; ray < kRays; ++ray) {
     const auto [cos, sin] = kDirections[ray];
     Run run = overlay ? follow(*overlay, cos, sin, reach) : Run{rays.nearest[ray], std::min(rays.clear[ray], reach)};
-    // A hazard ends the ray, whatever the mask says. Without a mask, the way to it must have been measured.
-    if (rays.range[ray] <= (overlay ? run.to : std::min(1.25f * run.to, reach))) {
+    // A hazard ends the ray, whatever the mask says. Where both find one thing that rises, stereo places it better.
+    const bool same = run.blocked && !(rays.kerb[ray] < 0);
+    if (rays.range[ray] <= std::min(run.to * (!overlay ? kUnmeasured : same ? kSame : 1), reach)) {
       run.to = rays.range[ray], run.blocked = true;
     }
     if (run.to > run.from + kEntry * cell) found.push_back({cos * run.to, sin * run.to, float(run.blocked)});
