@@ -1,11 +1,11 @@
 import json
 import re
-import subprocess
 
 import numpy as np
 import pytest
 
 import kerbsight as ks
+from browser import Browser
 from doubles import clear_scene
 from kerbsight.pictures.birds_eye import OBSTACLE
 
@@ -27,10 +27,13 @@ def test_the_demo_decodes_its_own_mavlink_into_one_offline_page(demo):
 
 
 def test_a_browser_draws_the_page(demo, program, tmp_path):
-    flags = "--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}"
-    command = [program("chromium"), *flags, "--dump-dom", demo[1].as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
-    assert "<td>Stereo matching</td>" in dom and re.search(r'id="status">[\d.]+ s', dom)
+    with Browser(program("chromium"), tmp_path) as browser:
+        browser.open(demo[1].as_uri())
+        browser.until("[...document.images].every(image => image.naturalWidth === 640)")
+        assert "Stereo matching" in browser.text("#timings") and re.match(
+            r"[\d.]+ s", browser.text("#status")
+        )
+        assert re.search(r"Corridor free[\d.]+ m", browser.text("#figures")) and not browser.complaints
 
 
 def test_the_map_has_ahead_at_the_top_and_left_on_the_left():

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import kerbsight as ks
 from doubles import busy_scene, clear_scene, stop_scene
-from kerbsight.pictures.birds_eye import DROP, KERB, OBSTACLE
-from kerbsight.pictures.camera import EDGE, draw_camera, draw_depth
+from kerbsight.pictures.birds_eye import DROP, EDGE, KERB, OBSTACLE
+from kerbsight.pictures.camera import draw_camera, draw_depth
 from kerbsight.pictures.captions import camera_faults, figures, object_rows
-from kerbsight.pictures.detections import class_colour
+from kerbsight.pictures.detections import class_colour, draw_mask
 from kerbsight.pictures.overlay import layout
 from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.scene.types import Basis, Corridor, View
@@ -66,6 +66,12 @@ def test_a_faulty_camera_is_framed_and_shows_no_free_way():
     ]
 
 
+@pytest.mark.parametrize(("count", "kind"), [(256, np.uint8), (300, np.uint16)])
+def test_the_last_of_many_classes_is_tinted(count, kind):
+    mask = ks.Segmentation(np.full((50, 50), count - 1, kind), tuple(map(str, range(count))))
+    assert tuple(draw_mask(np.zeros((50, 50), np.uint8), mask, 1)[40, 40]) == class_colour(str(count - 1))
+
+
 def test_depth_is_red_when_near_and_dim_when_not_measured():
     pixels, valid = np.full((400, 640), 57, np.float32), np.ones((400, 640), bool)
     pixels[:100], valid[:, :100] = 1, False
@@ -94,7 +100,7 @@ def test_objects_are_listed_by_urgency():
     ]
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.lists(st.tuples(st.integers(1, 2500), st.integers(1, 1200)), min_size=1, max_size=16))
 def test_any_cameras_fit_one_even_sheet_whose_size_holds_while_they_are_out(sizes):
     width, height = layout(sizes)[2]

@@ -1,3 +1,4 @@
+import json
 import resource
 import signal
 import subprocess
@@ -91,12 +92,14 @@ def test_ctrl_c_leaves_a_whole_video(tmp_path):
     command = [sys.executable, "-m", "kerbsight", "run", "--source", "sim?fps=1&speed_mps=0"]
     log = tmp_path / "log.jsonl"
     with subprocess.Popen(
-        [*command, "--video", "out.mp4", "--output", f"jsonl:{log}"],
+        [*command, "--video", "out.mp4", "--output", f"jsonl:{log}", "--view", "--json"],
+        stdout=subprocess.PIPE,
         cwd=tmp_path,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         eventually(lambda: log.exists() and log.read_text().count("\n") >= 3, 300)
         process.send_signal(signal.SIGINT)
+        assert not json.load(process.stdout)["paced"]  # the view changes nothing that is stored
     assert process.returncode == 130 and {each.name for each in tmp_path.iterdir()} == {"out.mp4", log.name}
     assert log.read_text().count("\n") - len(played(tmp_path / "out.mp4")[0]) in (0, 1)
 

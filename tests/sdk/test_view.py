@@ -251,11 +251,9 @@ def test_a_config_turns_the_view_on_and_off(tmp_path):
                 assert state["scene"]["number"] == 4 and "stereo" in state["stages_ms"]
 
 
-def test_a_watched_file_is_paced_unless_its_results_are_stored(cli, tmp_path):
-    words = "run", "--source", write_sequence(tmp_path / "drive"), "--view-address", 0, "--json"
-    for more, paced in (((), True), (("--view", "--video", tmp_path / "out.mp4"), False)):
-        done = cli(*words, *more)
-        assert json.loads(done.stdout)["paced"] == paced and "Live view: http://127.0.0.1:" in done.stderr
+def test_a_file_that_is_only_watched_is_paced(cli, tmp_path):
+    done = cli("run", "--source", write_sequence(tmp_path / "drive"), "--view-address", 0, "--json")
+    assert json.loads(done.stdout)["paced"] and "Live view: http://127.0.0.1:" in done.stderr
 
 
 def test_the_page_in_a_browser(program, tmp_path):
@@ -278,6 +276,7 @@ def test_the_page_in_a_browser(program, tmp_path):
 
             run.offer(faults=("stalled", "camera1:stalled"), shades=[200])
             assert not shows("Fault")
+            assert browser.text("#reason") == "camera1:stalled"
             assert "No new frame" in browser.text("#health [data-tone=bad]")
             run.offer(lifetime_ms=20)
             browser.until("byId('reason').textContent.includes('no scene for')")

@@ -11,10 +11,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from kerbsight.pictures.birds_eye import BACKGROUND, DROP, INK, KERB, OBSTACLE
+from kerbsight.pictures.birds_eye import BACKGROUND, DROP, EDGE, INK, KERB, OBSTACLE
 from kerbsight.pictures.captions import camera_faults, object_name
 from kerbsight.pictures.depth import disparity_colours, draw_disparity
-from kerbsight.pictures.detections import FONT, FONT_SCALE, draw_detections, draw_mask, tag
+from kerbsight.pictures.detections import FONT, FONT_SCALE, blank, draw_detections, draw_mask, tag
 from kerbsight_runtime.images import image_size, to_bgr
 from kerbsight_runtime.optics import Size
 from kerbsight_runtime.results import Detections, Disparity
@@ -22,7 +22,7 @@ from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.scene.projection import Projection
 from kerbsight_runtime.scene.types import SECTOR_RAD, Corridor, Objects, Scene, View
 
-WAY, EDGE = (170, 235, 70), (255, 255, 255)  # BGR
+WAY = (170, 235, 70)  # BGR
 MASK_OPACITY = 0.3
 WAY_OPACITY = 0.35
 NEAREST_SHARE = 0.45  # of the matcher's range is the red end of a depth picture, the same in every frame
@@ -39,10 +39,6 @@ def fitted(size: Size, bounds: Size) -> Size:
     """The largest size of the same shape within the bounds."""
     scale = min(bounds[0] / size[0], bounds[1] / size[1])
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
-
-
-def blank(size: Size) -> np.ndarray:
-    return cv2.rectangle(np.empty((size[1], size[0], 3), np.uint8), (0, 0), size, BACKGROUND, cv2.FILLED)
 
 
 def draw_camera(scene: Scene, camera: int, size: Size, vehicle_width_m: float) -> np.ndarray:
@@ -91,7 +87,7 @@ class _Ground:
         """The free way at the vehicle's width, and each edge where it was seen."""
         if corridor.free_m > 0:
             x = np.linspace(0, corridor.free_m, 64)
-            outline = np.c_[np.r_[x, x[::-1]], np.repeat([width_m / 2, -width_m / 2], len(x))]
+            outline = np.stack([np.append(x, x[::-1]), np.repeat([width_m / 2, -width_m / 2], len(x))], 1)
             pixels, ahead = self._pixels(_on_ground(outline))
             if ahead.sum() >= 3:
                 filled = cv2.fillPoly(self._picture.copy(), [pixels[ahead]], WAY, cv2.LINE_8, SUBPIXEL_BITS)
@@ -112,6 +108,8 @@ class _Ground:
             self._strokes(kerbs.position_m[chosen], kerbs.position_m[chosen], colour, 8)
 
     def _strokes(self, starts_m: np.ndarray, ends_m: np.ndarray, colour: tuple[int, ...], width: int) -> None:
+        if not len(starts_m):
+            return
         pixels, ahead = self._pixels(np.stack([starts_m, ends_m], 1))
         lines = list(pixels[ahead.all(1)])
         cv2.polylines(self._picture, lines, False, colour, width, cv2.LINE_AA, SUBPIXEL_BITS)
@@ -126,7 +124,7 @@ class _Ground:
 
 
 def _on_ground(points_m: np.ndarray) -> np.ndarray:
-    return np.c_[points_m, np.zeros(len(points_m))]
+    return points_m @ np.eye(2, 3)
 
 
 def _with_objects(picture: np.ndarray, objects: Objects, camera: int, scale: np.ndarray) -> np.ndarray:
@@ -164,7 +162,7 @@ def _add_scale(picture: np.ndarray, rig: StereoRig, nearest_px: float) -> None:
 
 
 def _notice(size: Size, text: str, faults: list[str]) -> np.ndarray:
-    picture = blank(size)
+    picture = blank(size, BACKGROUND)
     (width, height), _ = cv2.getTextSize(text, FONT, 0.8, 1)
     cv2.putText(
         picture, text, ((size[0] - width) // 2, (size[1] + height) // 2), FONT, 0.8, INK, 1, cv2.LINE_AA

@@ -55,6 +55,12 @@ def object_rows(objects: Objects, limit: int) -> list[tuple[str, str, str, str]]
     ]
 
 
+def fault_text(scene: Scene) -> str:
+    """Each fault once, with its camera where there are several."""
+    placed = {name.partition(":")[2] for name in scene.faults}
+    return ", ".join(name for name in scene.faults if name not in placed)
+
+
 def camera_faults(scene: Scene, camera: int) -> list[str]:
     """A scene of several cameras names the camera with each fault, and a scene of one does not."""
     if any(":" in name for name in scene.faults):

@@ -7,6 +7,8 @@ import numpy as np
 
 from kerbsight_runtime.results import Disparity
 
+TURBO = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)  # slow to build
+
 
 def draw_disparity(disparity: Disparity, nearest_px: float | None = None) -> np.ndarray:
     """BGR, from blue (far) to red (`nearest_px`, by default this image's own). Unmeasured pixels are dim."""
@@ -20,4 +22,4 @@ def draw_disparity(disparity: Disparity, nearest_px: float | None = None) -> np.
 
 def disparity_colours(pixels: np.ndarray, nearest_px: float) -> np.ndarray:
     levels = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=225 / max(nearest_px, 1), beta=20)
-    return cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)
+    return cv2.applyColorMap(levels, TURBO)

@@ -53,11 +53,25 @@ def draw_mask(image: np.ndarray, mask: Segmentation, opacity: float = 0.5) -> np
     palette, tints = np.zeros((len(names), 3), np.uint8), np.zeros(len(names), np.uint8)
     for class_id in shown:
         palette[class_id], tints[class_id] = class_colour(names[class_id]), 1
-    tinted = cv2.addWeighted(picture, 1 - opacity, palette.take(labels, axis=0), opacity, 0)
-    cv2.copyTo(tinted, tints.take(labels), picture)
+    tinted = cv2.addWeighted(picture, 1 - opacity, looked_up(labels, palette), opacity, 0)
+    cv2.copyTo(tinted, looked_up(labels, tints), picture)
     for row, class_id in enumerate(shown, start=1):
         tag(picture, names[class_id], 0, 18 * row, class_colour(names[class_id]))
     return picture
+
+
+def looked_up(labels: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """`table[labels]` for a table of bytes or colours, in OpenCV where it can, which is much faster."""
+    if labels.dtype != np.uint8:
+        return table[labels]
+    whole = np.zeros((256, 1, *table.shape[1:]), np.uint8)
+    whole[: len(table), 0] = table[:256]
+    return cv2.LUT(labels, whole) if table.ndim == 1 else cv2.applyColorMap(labels, whole)
+
+
+def blank(size: tuple[int, int], colour: tuple[int, ...]) -> np.ndarray:
+    """Many times as fast as np.full."""
+    return cv2.rectangle(np.empty((size[1], size[0], 3), np.uint8), (0, 0), size, colour, cv2.FILLED)
 
 
 def tag(picture: np.ndarray, text: str, x: int, y: int, colour: tuple[int, ...]) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from kerbsight.pictures.birds_eye import INK, OBSTACLE, draw_birds_eye
-from kerbsight.pictures.camera import blank, draw_camera, draw_depth, fitted, view_of
-from kerbsight.pictures.captions import OBJECT_COLUMNS, figures, object_rows
-from kerbsight.pictures.detections import FONT
+from kerbsight.pictures.birds_eye import BACKGROUND, INK, OBSTACLE, draw_birds_eye
+from kerbsight.pictures.camera import draw_camera, draw_depth, fitted, view_of
+from kerbsight.pictures.captions import OBJECT_COLUMNS, fault_text, figures, object_rows
+from kerbsight.pictures.detections import FONT, blank
 from kerbsight_runtime.images import image_size
 from kerbsight_runtime.optics import Size
 from kerbsight_runtime.scene.types import Scene
@@ -32,7 +32,7 @@ def draw_overlay(scene: Scene, vehicle: Vehicle, title: str = "", sizes: Sequenc
         views = [view_of(scene, camera) for camera in range(count)]
         sizes = [image_size(view.frame.left) if view else PANEL for view in views]
     (width, height), columns, sheet_size = layout(sizes)
-    sheet = blank(sheet_size)
+    sheet = blank(sheet_size, BACKGROUND)
     for camera, size in enumerate(sizes):
         view, x, y = view_of(scene, camera), camera % columns * width, camera // columns * 2 * height
         size = fitted(image_size(view.frame.left) if view else size, (width, height))
@@ -55,14 +55,14 @@ def layout(sizes: Sequence[Size]) -> tuple[Size, int, Size]:
 
 
 def _draw_figures(scene: Scene, title: str) -> np.ndarray:
-    panel = blank(PANEL)
+    panel = blank(PANEL, BACKGROUND)
 
     def write(text: str, x: int, y: int, colour: tuple[int, ...] = INK, scale: float = 0.52) -> None:
         cv2.putText(panel, text, (MARGIN + x, y), FONT, scale, colour, 1, cv2.LINE_AA)
 
     write(title, 0, 30, SOFT)
     if scene.faults:
-        write("FAULT: " + ", ".join(scene.faults), 0, 56, OBSTACLE, 0.6)
+        write(f"FAULT: {fault_text(scene)}", 0, 56, OBSTACLE, 0.6)
     for index, (name, value) in enumerate(figures(scene).items()):
         x, y = index % 3 * 205, 84 + index // 3 * 58
         write(name, x, y, SOFT)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from kerbsight.pictures.captions import figures, object_rows
+from kerbsight.pictures.captions import fault_text, figures, object_rows
 from kerbsight.view.address import Address
 from kerbsight.view.health import health
 from kerbsight.view.pages import jpegs, template
@@ -159,6 +159,7 @@ class LiveView:
             "lifetime_ms": lifetime_ms,
             "late": ready_ms >= lifetime_ms,
             "faults": scene.faults,
+            "fault_text": fault_text(scene),
             "figures": figures(scene),
             "object_count": len(scene.objects),
             "objects": object_rows(scene.objects, OBJECTS_LISTED),

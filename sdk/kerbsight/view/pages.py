@@ -13,18 +13,21 @@ from kerbsight_runtime.images import image_size
 from kerbsight_runtime.scene.types import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
-BOUNDS = (1024, 600)
+MIN_WIDTH, MAX_WIDTH, MAX_HEIGHT = 640, 1024, 600
 KEYS = {
     "__CAMERA_KEY__": {
         "free way": camera.WAY,
-        "corridor's edge": camera.EDGE,
+        "edge": birds_eye.EDGE,
         "obstacle": birds_eye.OBSTACLE,
         "kerb": birds_eye.KERB,
         "drop-off": birds_eye.DROP,
     },
     "__MAP_KEY__": {
         "free": birds_eye.FREE,
+        "off limits": birds_eye.OFF_LIMITS,
+        "not in the mask": birds_eye.UNNAMED,
         "unknown": birds_eye.UNKNOWN,
+        "edge": birds_eye.EDGE,
         "obstacle": birds_eye.OBSTACLE,
         "kerb": birds_eye.KERB,
         "drop-off": birds_eye.DROP,
@@ -38,7 +41,10 @@ def template(package: str) -> str:
     for marker, name in (("/*STYLE*/", "shared.css"), ("/*SCRIPT*/", "shared.js")):
         page = page.replace(marker, resources.files(__package__).joinpath(name).read_text(encoding="utf-8"))
     for marker, key in KEYS.items():
-        spans = (f'<span style="--colour: rgb{bgr[::-1]}">{name}</span>' for name, bgr in key.items())
+        spans = (
+            f'<span data-name="{name}" style="--colour: rgb{bgr[::-1]}">{name}</span>'
+            for name, bgr in key.items()
+        )
         page = page.replace(marker, " ".join(spans))
     return page
 
@@ -47,10 +53,10 @@ def jpegs(scene: Scene, vehicle: Vehicle, index: int, size: tuple[int, int]) -> 
     """One camera's pictures and the map. `size` stands in while the camera gives no frame."""
     view = view_of(scene, index)
     size = image_size(view.frame.left) if view else size
-    size = fitted(size, (min(max(size[0], 640), BOUNDS[0]), BOUNDS[1]))
+    large = fitted(size, (min(max(size[0], MIN_WIDTH), MAX_WIDTH), MAX_HEIGHT))
     return {
-        "camera": _jpeg(draw_camera(scene, index, size, vehicle.width_m), 78),
-        "depth": _jpeg(draw_depth(scene, index, size), 70),
+        "camera": _jpeg(draw_camera(scene, index, large, vehicle.width_m), 78),
+        "depth": _jpeg(draw_depth(scene, index, fitted(size, (MIN_WIDTH, MAX_HEIGHT))), 70),
         "map": _jpeg(birds_eye.draw_birds_eye(scene, vehicle), 88),
     }
 

@@ -35,7 +35,7 @@ CONTAINER = {"movflags": "hybrid_fragmented+empty_moov", "frag_duration": "10000
 ENCODER = {
     "preset": "superfast",
     "tune": "zerolatency",
-    "crf": "23",
+    "crf": "25",
     "x264-params": "colormatrix=smpte170m:colorprim=bt709:transfer=bt709",  # as OpenCV converts
 }
 
@@ -58,7 +58,9 @@ class Video:
         self._av, self._sources, self._vehicle = require("av", "video"), sources, vehicle
         self.tally = counters.outputs.setdefault(self.name, Tally())
         self._backlog: queue.SimpleQueue[tuple[Scene, str] | None] = queue.SimpleQueue()
-        self._room = threading.Semaphore(BACKLOG)
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # Ctrl-C could leave a Semaphore locked
+        for _ in range(BACKLOG):
+            self._room.put(None)
         self._start_ns: int | None = None
         self._last_tick = -1
 
@@ -87,7 +89,9 @@ class Video:
     def offer(self, turn: Turn, scene: Scene) -> None:
         if self._start_ns is None:
             self._start_ns = scene.captured_ns
-        if not self._room.acquire(blocking=not self._paced):
+        try:
+            self._room.get(block=not self._paced)
+        except queue.Empty:
             self.tally.dropped += 1
             return
         title = f"{(scene.captured_ns - self._start_ns) / NS_PER_S:.2f} s   scene {turn.number + 1}"
@@ -124,13 +128,14 @@ class Video:
                     self.tally.done += 1
             except Exception as error:
                 self.tally.note_error(self.name, error)
-            self._room.release()
+            self._room.put(None)
         try:
             self._finish()
         except Exception as error:
             self.tally.note_error(self.name, error)
         if not self.tally.done:
-            self._partial.unlink(missing_ok=True)
+            with suppress(OSError):
+                self._partial.unlink()
         elif self.tally.errors:
             logging.getLogger("kerbsight").warning("%s: what was written is in %s", self.name, self._partial)
 
