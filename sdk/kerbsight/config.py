@@ -119,7 +119,7 @@ class CameraConfig(Section):
 
 class StereoConfig(Section):
     max_disparity: int = Field(default=128, ge=16, le=512)
-    threads: Threads = 1
+    threads: Threads | None = None
     smoothing: Literal["learned", "gradient"] = "gradient"
     backend: str = "auto"
     model: Path | None = None  # a stereo network in the matcher's place

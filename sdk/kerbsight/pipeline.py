@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import cache, partial
@@ -14,6 +15,7 @@ from kerbsight.config import Config, ModelConfig, StereoConfig
 from kerbsight.recordings import repeats_stored_identities, replay_of, setup_of
 from kerbsight.shutdown import orderly_exit
 from kerbsight.single_cameras import feet_of
+from kerbsight.systemd import notifier
 from kerbsight_bridge.outputs import OutputLike, make_output
 from kerbsight_runtime.alignment import Aligner
 from kerbsight_runtime.clock import Clock, MonotonicClock, SimulatedClock
@@ -26,6 +28,7 @@ from kerbsight_runtime.loop.model_stage import ModelStage, ResultT
 from kerbsight_runtime.loop.objects import find_objects
 from kerbsight_runtime.loop.outlet import Outlet
 from kerbsight_runtime.loop.run import Loop
+from kerbsight_runtime.loop.sharing import short_pauses, stereo_threads, usable_cores
 from kerbsight_runtime.protocols import Capturing, Output, Source, StateProvider
 from kerbsight_runtime.recording.recorder import Recorder
 from kerbsight_runtime.scene.fusion import Fusion
@@ -82,6 +85,8 @@ class Pipeline:
 
             self.video = video.Video(config.video, self.sources, self.vehicle, self.counters)
         self._bodies = [self._body(index) for index in range(len(self.sources))]
+        pairs = sum(not is_nominal(source.rig) for source in self.sources)
+        self.stereo_threads = config.stereo.threads or stereo_threads(max(pairs, 1))
         self._stereo_model = cache(partial(self._load_model, config.stereo, "stereo"))
         cameras = [self._camera(index) for index in range(len(self.sources))]
         _check_routes(self.sources, self.outputs, config.allow_replay)
@@ -179,9 +184,9 @@ class Pipeline:
             self._loop.script = self._resources.enter_context(closing(self._replay.turns(self.clock)))
             self._loop.witnesses.append(self._replay.compare)
         if identities:
-            self._loop.identities = identities.open(
-                self.clock, self.counters, not self.paced, self._resources
-            )
+            stage = identities.open(self.clock, self.counters, not self.paced, self._resources)
+            self._loop.identities = stage
+            self._loop.witnesses.insert(0, stage.release)
         self._watch(self.video)
         self._open_outlets(controllers=False)
         if self.recorder:
@@ -190,6 +195,12 @@ class Pipeline:
             self.recorder.open(setup, self.clock, wait=not self.paced)
             self._resources.callback(self.recorder.close)
             self._loop.witnesses.append(self.recorder.offer)
+        if notify := self._resources.enter_context(notifier()):
+            self._loop.witnesses.append(notify)
+        if others := min(len(self.sources), usable_cores()) - 1:
+            self._loop.pool = self._resources.enter_context(ThreadPoolExecutor(others, "camera"))
+        if self.paced:
+            self._resources.enter_context(short_pauses())
 
     def _identities(self, class_names: Sequence[str]) -> Identities | None:
         if not self.config.embedder:
@@ -253,7 +264,7 @@ class Pipeline:
         if config.model:
             return NetworkMatcher(self._stereo_model, size, config.max_disparity)
         matcher = StereoMatcher(
-            config.max_disparity, config.threads, smoothing=config.smoothing, backend=config.backend
+            config.max_disparity, self.stereo_threads, smoothing=config.smoothing, backend=config.backend
         )
         self.backends["stereo"] = matcher.backend
         return matcher

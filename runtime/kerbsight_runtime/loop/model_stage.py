@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import queue
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from kerbsight_runtime.clock import NS_PER_S
@@ -14,10 +13,10 @@ from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.loop.camera import Sighting
 from kerbsight_runtime.loop.counters import Counters, Tally
 from kerbsight_runtime.loop.turn import Cue, Turn
+from kerbsight_runtime.loop.worker import Worker
 
 MIN_FRESH_NS = 500_000_000
 RATE_SLACK = 0.9  # so that a camera's jitter does not cost a whole frame
-CLOSE_TIMEOUT_S = 2.0
 
 ResultT = TypeVar("ResultT")
 Job = tuple[int, Sequence[Sighting]]  # a turn's number and its sound sightings
@@ -34,8 +33,6 @@ class Finding(Generic[ResultT]):
 
 
 class ModelStage(Generic[ResultT]):
-    """With `wait`, the model runs in the caller's thread, so that results repeat and errors are raised."""
-
     def __init__(
         self,
         name: str,
@@ -52,20 +49,16 @@ class ModelStage(Generic[ResultT]):
         self._needed_since_ns: int | None = None
         self._held: tuple[int | None, list[Finding[ResultT]]] = (None, [])  # a turn's number and its findings
         self._cued: deque[Job] = deque(maxlen=2)  # a result can come in the turn that starts the next job
-        self._busy = self._failed = False
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # one at most: see _busy
-        self._thread = None if wait else threading.Thread(target=self._work, name=name, daemon=True)
-        if self._thread:
-            self._thread.start()
+        self.worker = Worker(name, self._tally, wait)
 
     def __call__(
         self, sightings: Sequence[Sighting], turn: Turn, cues: dict[str, Cue]
     ) -> list[Finding[ResultT]]:
         """Offer the frames. Returns the findings that are fresh for this turn, and adds its cue to `cues`."""
         job = turn.number, [sighting for sighting in sightings if sighting.sound]
-        recorded = None if self._thread else turn.cues.get(self._name)
+        recorded = turn.cues.get(self._name) if self.worker.waits else None
         started = self._follow(recorded, job) if recorded else self._offer(job, turn.captured_ns)
-        failed = self._failed
+        failed = self.worker.failed
         number, findings = (None, []) if failed else self._held
         fresh = [each for each in findings if turn.captured_ns - each.captured_ns <= self._fresh_ns]
         since_ns = self._needed_since_ns
@@ -75,9 +68,7 @@ class ModelStage(Generic[ResultT]):
         return fresh
 
     def close(self) -> None:
-        if self._thread:
-            self._jobs.put(None)
-            self._thread.join(CLOSE_TIMEOUT_S)
+        self.worker.close()
 
     def _offer(self, job: Job, captured_ns: int) -> bool:
         """Start on these frames, unless the model is busy or not yet due."""
@@ -87,14 +78,10 @@ class ModelStage(Generic[ResultT]):
         if self._needed_since_ns is None:
             self._needed_since_ns = captured_ns
         early = self._offered_ns is not None and captured_ns - self._offered_ns < RATE_SLACK * self._period_ns
-        if self._busy or early:
+        if self.worker.busy or early:
             return False
         self._offered_ns = captured_ns
-        if self._thread:
-            self._busy = True
-            self._jobs.put(job)
-        else:
-            self._run(job)
+        self.worker.take(partial(self._run, job))
         return True
 
     def _follow(self, cue: Cue, job: Job) -> bool:
@@ -118,13 +105,3 @@ class ModelStage(Generic[ResultT]):
             ]
         self._held = (number, findings)
         self._tally.done += 1
-
-    def _work(self) -> None:
-        while (job := self._jobs.get()) is not None:
-            try:
-                self._run(job)
-                self._failed = False
-            except Exception as error:
-                self._failed = True
-                self._tally.note_error(self._name, error)
-            self._busy = False

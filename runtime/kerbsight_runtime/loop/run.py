@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.frame import Frame
@@ -35,6 +37,7 @@ class Loop:
     segmenter: ModelStage[Masked] | None = None
     tracking: TrackingStage | None = None
     identities: Callable[[Found, Turn, dict[str, Cue]], Found] | None = None
+    pool: Executor | None = None  # looks at all cameras but the first
     outlets: list[Outlet] = field(default_factory=list)
     script: Iterator[Turn] | None = None  # a recording's turns, in place of the cameras' sources
     witnesses: list[Callable[[Turn, Scene], None]] = field(default_factory=list)  # told after the outputs
@@ -44,10 +47,7 @@ class Loop:
 
     def __iter__(self) -> Iterator[Scene]:
         for turn in self.script or self._turns():
-            sightings = [
-                camera.look(shot, self.counters)
-                for camera, shot in zip(self.cameras, turn.shots, strict=True)
-            ]
+            sightings = self._look(turn.shots)
             with self.counters.timing("fusion"):
                 surveys = [sighting.survey for sighting in sightings]
                 sectors, kerbs = self.fusion(surveys, turn.captured_ns, turn.state)
@@ -76,10 +76,20 @@ class Loop:
                 views=tuple(_views(sightings, masks)),
             )
             offer_to_all(self.outlets, scene)
+            for stage in filter(None, [self.detector, self.segmenter]):
+                stage.worker.release()  # only now, so that nothing competes with the send
             self._count(scene)
             for witness in self.witnesses:
                 witness(self._as_played(turn, cues), scene)
             yield scene
+
+    def _look(self, shots: Sequence[Shot]) -> list[Sighting]:
+        """Cameras share nothing, so the order in which their threads run changes no result."""
+        looks = [partial(x.look, shot, self.counters) for x, shot in zip(self.cameras, shots, strict=True)]
+        if self.pool is None:
+            return [look() for look in looks]
+        others = [self.pool.submit(look) for look in looks[1:]]
+        return [looks[0](), *(each.result() for each in others)]
 
     def _turns(self) -> Iterator[Turn]:
         while True:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from kerbsight.config import Config
-from kerbsight.pipeline import Pipeline
 from kerbsight.profiling import model_file
 from kerbsight.profiling.job import MODEL_OPTIONS, Job
 from kerbsight.profiling.looped import Looped
 from kerbsight.profiling.records import Profile, Scope, Stage
-from kerbsight.profiling.rehearsal import NO_CONTROLLER, rehearsal
+from kerbsight.profiling.rehearsal import NO_CONTROLLER, Rehearsal
 from kerbsight.profiling.session import TOTAL, Session
 from kerbsight_export.calibration_data import render_street
 from kerbsight_runtime.addresses import scheme_of
@@ -54,7 +54,7 @@ STAMPS = {
 
 @dataclass
 class Run:
-    pipeline: Pipeline
+    pipeline: Rehearsal
     session: Session
     scenes: list[Seen] = field(default_factory=list)
     faults: Counter[str] = field(default_factory=Counter)
@@ -103,18 +103,17 @@ def profile_config(config: Config, name: str, job: Job) -> Profile:
     job.refuse(name, "a config, which has its own keys for that", *MODEL_OPTIONS)
     job.progress("Starting", 0, 1)
     with tempfile.TemporaryDirectory() as scratch, Session(job) as session:
-        pipeline, names = rehearsal(config, job, Path(scratch))
-        run = Run(pipeline, session)
+        run = Run(Rehearsal(config, job, Path(scratch)), session)
         run.play()
-    profile = _profile(run, config, name, names)
-    for path, options in _model_files(pipeline.config):
+    profile = _profile(run, name)
+    for path, options in _model_files(run.pipeline.config):
         loaded = model_file.load(path, Job(progress=job.progress, **options))
         profile.models.append(loaded.facts())
         profile.layers += loaded.layers(render_street(0)) if job.layers else []
     return profile
 
 
-def _profile(run: Run, config: Config, name: str, names: Mapping[str, str]) -> Profile:
+def _profile(run: Run, name: str) -> Profile:
     session, pipeline, warmup = run.session, run.pipeline, run.session.job.warmup
     scenes, count = run.scenes[warmup:], min(session.job.frames, len(run.scenes) - warmup)
     for camera in pipeline.report()["cameras"]:
@@ -134,7 +133,7 @@ def _profile(run: Run, config: Config, name: str, names: Mapping[str, str]) -> P
         spans_ns = np.column_stack([late.captured_ns, late.waits_ns])
         return session.stage(label, "total", spans_ns, warm.waits_ns if warm else ())
 
-    stages = [*session.stages(pipeline.counters.models), *_output_stages(run, count, names)]
+    stages = [*session.stages(pipeline.counters.models), *_output_stages(run, count)]
     stages += [total(f"capture_to_wire {x}", waits[x], early.get(x)) for x in waits if len(waits) > 1]
     roles = {stage.name: stage.role for stage in stages}
     on_gpu = any(backend != "cpu" for backend in pipeline.backends.values())
@@ -147,8 +146,8 @@ def _profile(run: Run, config: Config, name: str, names: Mapping[str, str]) -> P
         kind="pipeline",
         name=name,
         models=[],
-        settings=_settings(pipeline, names),
-        scope=_scope(config, run, on_gpu),
+        settings=_settings(pipeline),
+        scope=_scope(run, on_gpu),
         fates={fate: worst.fates.count(fate) for fate in FATES},
         lost=[index for index, fate in enumerate(worst.fates) if fate in LOST],
         faults=run.faults,
@@ -157,11 +156,11 @@ def _profile(run: Run, config: Config, name: str, names: Mapping[str, str]) -> P
             for model, tally in pipeline.counters.models.items()
             if (errors := tally.errors - run.errors.get(model, 0))
         ],
-        notes=list(_notes(run, names, period_ns / nominal_ns)),
+        notes=list(_notes(run, period_ns / nominal_ns)),
     )
 
 
-def _output_stages(run: Run, count: int, names: Mapping[str, str]) -> Iterator[Stage]:
+def _output_stages(run: Run, count: int) -> Iterator[Stage]:
     session, warmup = run.session, run.session.job.warmup
     for output in run.pipeline.outputs:
         sendings = session.trace.sendings[output.name]
@@ -175,29 +174,29 @@ def _output_stages(run: Run, count: int, names: Mapping[str, str]) -> Iterator[S
             early_ns, spans_ns = (x.reshape(-1, 4)[:, index : index + 2].copy() for x in (warm, late))
             spans_ns[:, 1] -= spans_ns[:, 0]
             if step == "send" or (output.controller and spans_ns[:, 1].any()):
-                label = f"{step} {names.get(output.name, output.name)}"
+                label = f"{step} {run.pipeline.label(output.name)}"
                 yield session.stage(
                     label, "path" if output.controller else "beside", spans_ns, np.diff(early_ns).ravel()
                 )
 
 
-def _settings(pipeline: Pipeline, names: Mapping[str, str]) -> dict[str, str]:
+def _settings(pipeline: Rehearsal) -> dict[str, str]:
     config, settings = pipeline.config, {}
     for index, (camera, source) in enumerate(zip(config.cameras, pipeline.sources, strict=True)):
         width, height = source.rig.scaled(camera.scale).size
         settings[f"camera {index}"] = f"{without_passwords(source.name)}, {width}x{height}"
     if not config.stereo.model:
         stereo, backend = config.stereo, pipeline.backends["stereo"]
-        threads = f", threads: {stereo.threads}" if backend == "cpu" else ""
+        threads = f", threads: {pipeline.stereo_threads}" if backend == "cpu" else ""
         settings["stereo"] = (
             f"{stereo.max_disparity} disparities, {stereo.smoothing} weights, on {backend}{threads}"
         )
-    outputs = [names.get(x, x) for x in pipeline.counters.outputs if x != NO_CONTROLLER]
+    outputs = [pipeline.label(x) for x in pipeline.counters.outputs if x != NO_CONTROLLER]
     return settings | {"outputs": ", ".join(outputs) or "none"}
 
 
-def _scope(config: Config, run: Run, on_gpu: bool) -> Scope:
-    schemes = (scheme_of(camera.source).replace("rtsps", "rtsp") for camera in config.cameras)
+def _scope(run: Run, on_gpu: bool) -> Scope:
+    schemes = (scheme_of(camera.source).replace("rtsps", "rtsp") for camera in run.pipeline.config.cameras)
     starts, before = (
         "; ".join(dict.fromkeys(texts))
         for texts in zip(*(STAMPS.get(x, STAMPS[""]) for x in schemes), strict=True)
@@ -216,7 +215,7 @@ def _scope(config: Config, run: Run, on_gpu: bool) -> Scope:
     )
 
 
-def _notes(run: Run, names: Mapping[str, str], slowness: float) -> Iterator[str]:
+def _notes(run: Run, slowness: float) -> Iterator[str]:
     pipeline = run.pipeline
     if slowness > SLOW_CAMERA:
         yield f"The camera gave {100 / slowness:.0f}% of its nominal rate."
@@ -227,12 +226,12 @@ def _notes(run: Run, names: Mapping[str, str], slowness: float) -> Iterator[str]
             yield f"{source.name} was played {source.laps} times over."
     for name, tally in pipeline.counters.outputs.items():
         if tally.errors:
-            yield f"{names.get(name, name)} failed {tally.errors} times: {tally.last_error}."
-    if names:
-        yield f"Written to a temporary folder, and deleted: {', '.join(names.values())}."
+            yield f"{pipeline.label(name)} failed {tally.errors} times: {tally.last_error}."
+    if pipeline.moved:
+        yield f"Written to a temporary folder, and deleted: {', '.join(pipeline.moved.values())}."
 
 
-def _model_files(section: BaseModel) -> Iterator[tuple[Path, dict]]:
+def _model_files(section: BaseModel) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each model in a config, with its options. In real time, a model has one thread by default."""
     values = dict(section)
     if isinstance(path := values.get("model"), Path):
