@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from pymavlink.dialects.v20 import common as mavlink
 
-from kerbsight_runtime.scene.types import BEARINGS_RAD, Kerbs, Objects, Scene, Sectors
+from kerbsight_runtime.scene.types import BEARINGS_RAD, Basis, Corridor, Kerbs, Objects, Scene, Sectors
 
 MS = 1_000_000
 IN_VIEW = np.abs(BEARINGS_RAD) < 0.6
@@ -45,14 +45,20 @@ def busy_scene():
         np.int64([-1, -1, 7]),
         np.zeros(3, np.int64),
         np.zeros(3, np.int64),
-        np.full((3, 3), np.nan, np.float32),
-        np.full(3, np.nan, np.float32),
+        np.float32([[np.nan] * 3, [np.nan] * 3, [-1.2, 0.4, 0]]),
+        np.float32([np.nan, np.nan, 1.75]),
         np.full(3, -1, np.int64),
     )
     kerbs = Kerbs(np.float32([[2, -0.5, 0], [3, 1.25, 0], [5, 0, 0]]), np.float32([-0.15, 0.12, 0.2]))
     return Scene(
         0, 150 * MS, Sectors.measured(range_m, clear_m, IN_VIEW, 10.0), ("detector_stale",), objects, kerbs
     )
+
+
+def corridor_scene(basis=Basis.MASK_AND_DEPTH):
+    """On flat ground no sector is measured, as with a single camera."""
+    sectors = (stop_scene() if basis == Basis.FLAT_GROUND else clear_scene()).sectors
+    return Scene(0, 150 * MS, sectors, corridor=Corridor(basis, 4.35, 0.7, 1.509, -0.125))
 
 
 def with_noise(image, seed, deviation=2):

@@ -17,10 +17,12 @@ def _struct(**fields: type) -> type[ctypes.Structure]:
 
 
 U8, U16, I16, U32 = ctypes.c_uint8, ctypes.c_uint16, ctypes.c_int16, ctypes.c_uint32
+I8 = ctypes.c_int8
 Vehicle = _struct(front_mm=U16, half_width_mm=U16, margin_mm=U16, brake_mmps2=U16, reaction_ms=U16)
 Sector = _struct(state=U8, in_view=ctypes.c_bool, distance_cm=U16)
 Step = _struct(x_cm=I16, y_cm=I16, height_mm=I16)
-Object = _struct(x_cm=I16, y_cm=I16, kind=U8, score=U8, track=U16)
+Object = _struct(x_cm=I16, y_cm=I16, collision_ms=U16, track=U16, kind=U8, score=U8, vx=I8, vy=I8)
+Corridor = _struct(free_cm=I16, left_cm=I16, right_cm=I16, heading_mrad=I16, basis=U16)
 RESULTS = {
     **dict.fromkeys(("feed", "feed_can", "ok", "get_kerb", "get_drop", "get_corridor"), ctypes.c_bool),
     **dict.fromkeys(("speed_limit_mmps", "free_mm", "get_health", "age_ms"), U16),

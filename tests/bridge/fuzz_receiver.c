@@ -5,7 +5,7 @@
 
 #include "kerbsight.h"
 
-enum { FRAME = 219, BODY = FRAME - 2, KEPT = 256 };
+enum { FRAME = 239, BODY = FRAME - 2, KEPT = 256 };
 
 static uint64_t seed = 1;
 static uint32_t below(uint32_t limit) {

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from nav_msgs.msg import OccupancyGrid
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image, LaserScan, PointCloud2
 from tf2_msgs.msg import TFMessage
@@ -23,6 +24,8 @@ SPACE = sys.argv[1]
 TOPICS = {
     "scan": LaserScan,
     "obstacles": PointCloud2,
+    "grid": OccupancyGrid,
+    "corridor": DiagnosticArray,
     "/diagnostics": DiagnosticArray,
     "/tf": TFMessage,
     "camera0/depth/image_rect": Image,
@@ -66,7 +69,15 @@ def describe():
     found = next(each for each in heard["camera0/detections"] if each.detections).detections[0]
     place = found.results[0].pose.pose.position
     metres = np.frombuffer(depth.data, np.float32).reshape(depth.height, depth.width)
+    grid = next(each for each in heard["grid"] if 0 in each.data)
+    corner, cells = grid.info.origin.position, np.reshape(grid.data, (grid.info.height, grid.info.width))
+    way = next(each.status[0] for each in heard["corridor"] if each.status[0].message != "none")
     return {
+        "grid": [
+            int(cells[int((y - corner.y) / grid.info.resolution), int((x - corner.x) / grid.info.resolution)])
+            for x, y in ((2, 0), (0, 2), (-1, 0))
+        ],
+        "corridor": {each.key: float(each.value) for each in way.values} | {"basis": way.message},
         "frames": [scan.header.frame_id, pose.header.frame_id, pose.child_frame_id, depth.header.frame_id],
         "scan_age_s": (time.time_ns() - stamp(scan)) / 1e9,
         "ahead_m": scan.ranges[ahead],
@@ -133,4 +144,5 @@ eventually(
     lambda: heard["/diagnostics"][-1].status[0].message == "exiting" and heard["obstacles"][-1].width == 360
 )
 eventually(lambda: max(heard["scan"][-1].ranges) < 0.1 and not nav2.drives(0))
+eventually(lambda: set(heard["grid"][-1].data) == {-1} and heard["corridor"][-1].status[0].message == "none")
 print(json.dumps(seen), flush=True)

@@ -9,12 +9,13 @@ import pytest
 
 from bridge_rig import c_receiver
 from conftest import library
-from doubles import MS, busy_scene, clear_scene, eventually, stop_scene
+from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, stop_scene
 from kerbsight_bridge.can import output as can_output
 from kerbsight_bridge.links.can_bus import Bus, CanFrame
 from kerbsight_bridge.outputs import make_output
 from kerbsight_runtime.clock import SimulatedClock
 from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.scene.types import Basis
 
 can, cantools, dronecan = map(library, ("can", "cantools", "dronecan"))
 receivers = library("bridge_rig.receivers")
@@ -48,7 +49,7 @@ def test_cantools_decodes_a_scene_with_the_shipped_dbc(bus):
     named = {
         DBC.get_message_by_frame_id(frame[0]).name: each for frame, each in zip(frames, decoded, strict=True)
     }
-    assert [each["Counter"] for each in decoded] == 32 * [1] + 32 * [2]
+    assert [each["Counter"] for each in decoded] == 37 * [1] + 37 * [2]
     assert all(data[0] == crc.calc(number.to_bytes(2, "little") + data[1:]) for number, data in frames)
     assert (stop["Stop"], stop["Starting"], decoded[13]["State36"]) == (1, 1, "unknown")
     assert [named["Status"][key] for key in ("Version", "Stop", "ModelFault", "Age", "Valid")] == [
@@ -60,11 +61,33 @@ def test_cantools_decodes_a_scene_with_the_shipped_dbc(bus):
     ]
     assert [named["Sectors39"][f"{key}40"] for key in ("State", "Distance", "InView")] == ["obstacle", 3, 1]
     assert [named["Drop"][key] for key in ("X", "Y", "Height")] == pytest.approx([2, -0.5, -0.15])
-    assert (named["Corridor"]["Length"], named["Object0"]["Kind"], named["Object2"]["Kind"]) == (
+    assert (named["Corridor"]["Free"], named["Track0"]["Kind"], named["Track2"]["Kind"]) == (
         "not known",
         "person",
         "none",
     )
+    moving = [named["Object0"]["Collision"], *map(named["Track0"].get, ("Track", "VelocityX", "VelocityY"))]
+    assert moving == pytest.approx([1.75, 7, -1.2, 0.4])
+
+
+def test_a_single_cameras_corridor_comes_through_its_stop_without_a_gap(bus):
+    flat = corridor_scene(Basis.FLAT_GROUND)
+    with opened("can://test?interface=virtual") as output:
+        for scene in (clear_scene(), clear_scene(), flat, flat, stop_scene()):
+            output.send(scene)
+    frames, receiver, way = drain(bus), c_receiver.CReceiver(), c_receiver.Corridor()
+    edges, course = (DBC.decode_message(*frame) for frame in frames[109:111])
+    assert [edges["Free"], edges["Left"], edges["Right"], course["Heading"]] == pytest.approx(
+        [4.35, 0.7, 1.5, -0.125]
+    )
+    assert course["Basis"] == "flat_ground"
+    drives, guided = [], []
+    for frame in frames:
+        receiver.feed_can(*frame, 0)
+        drives.append(receiver.call("ok", now_ms=0))
+        guided.append(receiver.call("get_corridor", way, now_ms=0))
+    assert drives == 73 * [False] + [True] + 111 * [False]
+    assert guided == 110 * [False] + 38 * [True] + 37 * [False]
 
 
 def test_the_c_receiver_takes_only_whole_new_scenes(bus):
@@ -72,7 +95,7 @@ def test_the_c_receiver_takes_only_whole_new_scenes(bus):
         for scene in (*[busy_scene()] * 4, stop_scene()):
             output.send(scene)
     frames, receiver, found = drain(bus), c_receiver.CReceiver(), c_receiver.Object()
-    first, second, third, fourth, stop = (frames[at : at + 32] for at in range(0, 160, 32))
+    first, second, third, fourth, stop = (frames[at : at + 37] for at in range(0, 185, 37))
 
     def taken(frames):
         return sum(receiver.feed_can(*frame, 0) for frame in frames)
@@ -90,7 +113,7 @@ def test_the_uplink_is_read_on_a_moved_base_id(bus):
     c_receiver.library().kerbsight_motion_can(data, 0x200, 5, 1500, -100)
     assert DBC.decode_message("Motion", data.raw)["Speed"] == 1.5
     with opened("can://test?interface=virtual&base_id=0x200") as output:
-        bus.send(can.Message(arbitration_id=0x220, data=data.raw, is_extended_id=False))
+        bus.send(can.Message(arbitration_id=0x225, data=data.raw, is_extended_id=False))
         eventually(lambda: output.state_at(0))
     assert (output.state_at(0).velocity_mps[0], output.state_at(0).yaw_rate_radps) == (1.5, -0.1)
 

@@ -14,14 +14,14 @@ from bridge_rig import c_receiver
 from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
 from bridge_rig.wires import Pty
 from conftest import library
-from doubles import MS, busy_scene, clear_scene, eventually, stop_scene
+from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, stop_scene
 from kerbsight_bridge.mcu.framing import Deframer, frame
 from kerbsight_bridge.mcu.output import FRAME_BYTES, encode
 from kerbsight_bridge.outputs import make_output
 from kerbsight_bridge.reading import Health
 from kerbsight_runtime.clock import MonotonicClock
 from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.scene.types import BEARINGS_RAD, Scene, Sectors
+from kerbsight_runtime.scene.types import BEARINGS_RAD, Basis, Corridor, Scene, Sectors
 
 cobs = library("cobs.cobs")
 ROBOT = Vehicle(400, 350, 500, 1500, 200)
@@ -70,15 +70,38 @@ def test_the_c_receiver_reads_every_field():
         -50,
         -150,
     )
-    assert not receiver.call("get_corridor", step, now_ms=0)
+    assert not receiver.call("get_corridor", c_receiver.Corridor(), now_ms=0)
     objects = [
-        (found.x_cm, found.y_cm, found.kind, found.score, found.track)
+        (found.x_cm, found.y_cm, found.kind, found.score, found.track, found.collision_ms, found.vx, found.vy)
         for index in range(5)
         if receiver.call("get_object", index, found, now_ms=0)
     ]
-    assert objects == [(250, -100, 2, 204, 7), (600, 200, 4, 255, 0xFFFF)]
+    assert objects == [(250, -100, 2, 204, 7, 1750, -6, 2), (600, 200, 4, 255, 0xFFFF, 0xFFFF, -128, -128)]
     assert receiver.call("get_health", now_ms=0) == Health.MODEL_FAULT
     assert receiver.call("age_ms", now_ms=40) == 40
+
+
+@pytest.mark.parametrize(("basis", "code"), list(zip(Basis, (1, 2, 3), strict=True)))
+def test_the_corridor_comes_with_its_basis_and_runs_out(basis, code):
+    receiver, way = holding(corridor_scene(basis)), c_receiver.Corridor()
+    assert receiver.call("get_corridor", way, now_ms=0)
+    assert (way.free_cm, way.left_cm, way.right_cm, way.heading_mrad, way.basis) == (435, 70, 150, -125, code)
+    assert receiver.call("ok", now_ms=0) == (basis != Basis.FLAT_GROUND)
+    assert not receiver.call("get_corridor", way, now_ms=200)
+
+
+def test_an_edge_that_is_not_seen_is_not_known():
+    receiver = holding(replace(clear_scene(), corridor=Corridor(Basis.DEPTH, 0.0)))
+    assert receiver.call("get_corridor", way := c_receiver.Corridor(), now_ms=0)
+    assert (way.free_cm, way.left_cm, way.right_cm, way.heading_mrad) == (0, -32768, -32768, -32768)
+
+
+def test_a_stop_ends_a_flat_corridor_and_a_late_frame_brings_none():
+    flat, way = corridor_scene(Basis.FLAT_GROUND), c_receiver.Corridor()
+    for scene, now_ms in ((stop_scene(), 10), (flat, 500)):
+        receiver = holding(flat)
+        assert receiver.feed(sent(2, 10, scene), now_ms) == 1
+        assert not receiver.call("get_corridor", way, now_ms=now_ms)
 
 
 @pytest.mark.parametrize("start_ms", [0, 2**32 - 100])
@@ -208,7 +231,7 @@ def test_the_python_parser_takes_none_of_a_million_damaged_frames():
 @pytest.mark.parametrize(
     ("address", "message"),
     [
-        ("serial://{port}?baud=9600", "baud 9600 is too low.*at least 43800"),
+        ("serial://{port}?baud=9600", "baud 9600 is too low.*at least 47800"),
         ("serial://{port}?baud=fast", "baud"),
         ("serial://ttyUSB0", "whole path"),
         (f"serial://{__file__}", "not a serial port"),

@@ -59,6 +59,12 @@ def test_depth_points_and_detections_land_on_the_ground_through_tf(seen):
     assert seen.detection_m == pytest.approx([1.7, 0, 0], abs=0.35)
 
 
+def test_the_grid_is_free_only_where_it_was_measured(seen):
+    assert seen.grid == [0, -1, -1]
+    assert seen.corridor["basis"] == "depth" and seen.corridor["free_m"] > 2
+    assert math.isnan(seen.corridor["width_m"])
+
+
 def test_a_second_board_runs_on_the_first_ones_image_topics(seen):
     assert seen.rig == pytest.approx([160, 0.2, 320, 200])
     assert seen.sees and seen.stalls and seen.resumes

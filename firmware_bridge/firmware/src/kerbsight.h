@@ -19,10 +19,10 @@ extern "C" {
 #define KERBSIGHT_AHEAD 36
 #define KERBSIGHT_OBJECTS 4
 #define KERBSIGHT_NOT_KNOWN INT16_MIN
-#define KERBSIGHT_SCENE_BYTES 212
+#define KERBSIGHT_SCENE_BYTES 232
 #define KERBSIGHT_MOTION_BYTES 13
 #define KERBSIGHT_CAN_BASE_ID 0x500
-#define KERBSIGHT_CAN_MOTION 32 /* the uplink's id, less the base id */
+#define KERBSIGHT_CAN_MOTION 37 /* the uplink's id, less the base id */
 
 enum kerbsight_health {
     KERBSIGHT_STOP = 1,
@@ -45,6 +45,12 @@ enum kerbsight_kind {
     KERBSIGHT_ANIMAL
 };
 
+enum kerbsight_basis {
+    KERBSIGHT_MASK_AND_DEPTH = 1,
+    KERBSIGHT_DEPTH,      /* kerbs and obstacles alone: a flush lawn or road is no edge */
+    KERBSIGHT_FLAT_GROUND /* one camera: nothing is measured, and no obstacle is seen but by the mask */
+};
+
 typedef struct {
     uint8_t state; /* a kerbsight_state */
     bool in_view;
@@ -56,14 +62,19 @@ typedef struct {
 } kerbsight_step;
 
 typedef struct {
-    int16_t length_cm, left_cm, right_cm;
+    int16_t free_cm;           /* straight ahead, at the vehicle's width */
+    int16_t left_cm, right_cm; /* to each edge, or KERBSIGHT_NOT_KNOWN */
+    int16_t heading_mrad;      /* the vehicle is turned this far left of the corridor, or KERBSIGHT_NOT_KNOWN */
+    uint16_t basis;            /* a kerbsight_basis */
 } kerbsight_corridor;
 
 typedef struct {
     int16_t x_cm, y_cm;
-    uint8_t kind;   /* a kerbsight_kind */
-    uint8_t score;  /* 255 is sure */
-    uint16_t track; /* 0xFFFF if not tracked */
+    uint16_t collision_ms; /* until it meets the vehicle; 0xFFFF if never, or not known */
+    uint16_t track;        /* 0xFFFF if not tracked */
+    uint8_t kind;          /* a kerbsight_kind */
+    uint8_t score;         /* 255 is sure */
+    int8_t vx, vy;         /* relative to the vehicle, in steps of 0.2 m/s; INT8_MIN if not known */
 } kerbsight_object;
 
 typedef struct {
@@ -79,7 +90,7 @@ typedef struct {
     uint8_t incoming[KERBSIGHT_SCENE_BYTES], scene[KERBSIGHT_SCENE_BYTES];
     uint32_t crc, sent_ms, heard_ms, offset_ms, fed_ms;
     uint16_t session, sequence, life_ms, late_ms;
-    uint8_t length, block;
+    uint8_t length, block, awaited[5];
     bool in_frame, in_step, moving;
 } kerbsight;
 
@@ -114,8 +125,19 @@ kerbsight_sector kerbsight_get_sector(kerbsight *self, uint8_t index, uint32_t n
 /* False if there is none, or it is not known. Objects come nearest first. */
 bool kerbsight_get_kerb(kerbsight *self, kerbsight_step *kerb, uint32_t now_ms);
 bool kerbsight_get_drop(kerbsight *self, kerbsight_step *drop, uint32_t now_ms);
-bool kerbsight_get_corridor(kerbsight *self, kerbsight_corridor *corridor, uint32_t now_ms);
 bool kerbsight_get_object(kerbsight *self, uint8_t index, kerbsight_object *object, uint32_t now_ms);
+
+/* False if there is none. A single camera measures no sector, so its KERBSIGHT_FLAT_GROUND corridor comes
+ * while kerbsight_ok is false. It too runs out with the watchdog. */
+bool kerbsight_get_corridor(kerbsight *self, kerbsight_corridor *corridor, uint32_t now_ms);
+
+/* These two are KERBSIGHT_NOT_KNOWN unless both edges are known. The offset is left of the centre line. */
+static inline int16_t kerbsight_width_cm(const kerbsight_corridor *way) {
+    return way->left_cm < 0 || way->right_cm < 0 ? KERBSIGHT_NOT_KNOWN : (int16_t)(way->left_cm + way->right_cm);
+}
+static inline int16_t kerbsight_offset_cm(const kerbsight_corridor *way) {
+    return way->left_cm < 0 || way->right_cm < 0 ? KERBSIGHT_NOT_KNOWN : (int16_t)((way->right_cm - way->left_cm) / 2);
+}
 
 /* The optional uplink, to send 10 to 50 times a second. The yaw rate is counter-clockwise.
  * Give measured values, or KERBSIGHT_NOT_KNOWN: a made-up speed moves the remembered hazards. */

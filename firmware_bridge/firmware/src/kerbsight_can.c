@@ -3,8 +3,8 @@
 
 #include "kerbsight_layout.h"
 
-#define FIRST_OBJECT 28
-#define MESSAGES 32
+#define MESSAGES KERBSIGHT_CAN_MOTION
+#define LAST_BYTES 4 /* of the scene, in the last message */
 #define VALID_UNIT_MS 4
 #define FORGET_MS 1000
 
@@ -19,8 +19,9 @@ static uint8_t checksum(uint16_t id, const uint8_t data[8]) { /* CRC-8/SAE-J1850
     return (uint8_t)~crc;
 }
 
-/* Here `crc` has a bit for each message so far with the counter `sequence`. A controller with several
- * mailboxes may reorder them, but the status has the lowest id and is sent first. */
+/* Here `length` counts the messages that the scene with the counter `sequence` still lacks, and `awaited` has
+ * a bit for each. A controller with several mailboxes may reorder them, but the status has the lowest id and
+ * is sent first. */
 bool kerbsight_feed_can(kerbsight *self, uint16_t base_id, uint16_t id, const uint8_t data[8], uint32_t now_ms) {
     const uint16_t index = (uint16_t)(id - base_id);
     if (index >= MESSAGES || data[0] != checksum(id, data)) return false;
@@ -31,24 +32,27 @@ bool kerbsight_feed_can(kerbsight *self, uint16_t base_id, uint16_t id, const ui
         if (!stranger && !advanced && !(data[3] & KERBSIGHT_STOP)) return false;
         self->sequence = data[1];
         self->in_step = true;
-        self->crc = advanced && data[2] == KERBSIGHT_VERSION;
+        self->length = advanced && data[2] == KERBSIGHT_VERSION ? MESSAGES - 1 : 0;
+        memset(self->awaited, 0xFF, sizeof self->awaited);
         self->heard_ms = now_ms;
         memcpy(self->incoming + AT_HEALTH, data + 3, 2);
         memcpy(self->incoming + AT_AGE, data + 5, 2);
         put16(self->incoming + AT_VALID, (uint16_t)(data[7] * VALID_UNIT_MS));
         if (!(data[3] & KERBSIGHT_STOP)) return false;
-    } else {
-        if (!self->crc || data[1] != self->sequence) return false;
-        uint8_t *to = self->incoming + AT_SECTORS + 6 * (index - 1);
-        if (index >= FIRST_OBJECT) {
-            to = self->incoming + AT_OBJECTS + OBJECT_BYTES * (index - FIRST_OBJECT);
-            put16(to + 6, 0xFFFF);
+        /* A stop with no fault is a single camera's. It counts at once, and its corridor is still to come. */
+        if ((data[3] & ~KERBSIGHT_MODEL_FAULT) == KERBSIGHT_STOP && self->length) {
+            self->scene[AT_HEALTH] |= KERBSIGHT_STOP;
+            return true;
         }
-        memcpy(to, data + 2, 6);
-        self->crc |= (uint32_t)1 << index;
-        if (self->crc != UINT32_MAX) return false;
+        self->length = self->incoming[AT_BASIS] = 0;
+    } else {
+        uint8_t *const awaited = self->awaited + (uint8_t)index / 8;
+        const uint8_t bit = (uint8_t)(1 << index % 8);
+        if (!self->length || data[1] != self->sequence || !(*awaited & bit)) return false;
+        *awaited ^= bit;
+        memcpy(self->incoming + AT_SECTORS - 6 + 6 * (uint8_t)index, data + 2, index == MESSAGES - 1 ? LAST_BYTES : 6);
+        if (--self->length) return false;
     }
-    self->crc = 0;
     return kerbsight_take_incoming(self, now_ms - self->heard_ms, now_ms);
 }
 

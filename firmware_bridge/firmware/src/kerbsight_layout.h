@@ -16,9 +16,10 @@ enum {
     AT_SECTORS = 18,
     AT_KERB = 162,
     AT_DROP = 168,
-    AT_CORRIDOR = 174,
-    AT_OBJECTS = 180,
-    OBJECT_BYTES = 8
+    AT_OBJECTS = 174,
+    OBJECT_BYTES = 12,
+    AT_CORRIDOR = 222,
+    AT_BASIS = 230
 };
 
 static inline uint16_t get16(const uint8_t *at) { return (uint16_t)(at[0] | (uint16_t)at[1] << 8); }

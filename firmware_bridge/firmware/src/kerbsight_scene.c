@@ -11,7 +11,8 @@ bool kerbsight_take_incoming(kerbsight *self, uint32_t late_ms, uint32_t now_ms)
     const uint16_t life_ms = valid_ms < MAX_VALID_MS ? valid_ms : MAX_VALID_MS;
     if (late_ms >= life_ms) {
         if (!(self->incoming[AT_HEALTH] & KERBSIGHT_STOP)) return false;
-        late_ms = life_ms; /* a stop counts however old it is */
+        late_ms = life_ms; /* a stop counts however old it is, but its corridor does not */
+        self->incoming[AT_BASIS] = 0;
     }
     memcpy(self->scene, self->incoming, KERBSIGHT_SCENE_BYTES);
     self->fed_ms = now_ms;
@@ -46,32 +47,31 @@ kerbsight_sector kerbsight_get_sector(kerbsight *self, uint8_t index, uint32_t n
     return sector;
 }
 
-static bool get_three(kerbsight *self, uint8_t at, int16_t *a, int16_t *b, int16_t *c, uint32_t now_ms) {
-    *a = (int16_t)get16(self->scene + at);
-    *b = (int16_t)get16(self->scene + at + 2);
-    *c = (int16_t)get16(self->scene + at + 4);
-    return kerbsight_ok(self, now_ms) && *a != KERBSIGHT_NOT_KNOWN;
+/* Fills the leading 16-bit members of a struct. True if the scene stands and the first is known. */
+static bool get_words(kerbsight *self, void *out, uint8_t at, uint8_t bytes, uint32_t now_ms) {
+    for (uint8_t done = 0; done < bytes; done += 2) {
+        const uint16_t word = get16(self->scene + at + done);
+        memcpy((uint8_t *)out + done, &word, 2);
+    }
+    return kerbsight_ok(self, now_ms) && get16(self->scene + at) != (uint16_t)KERBSIGHT_NOT_KNOWN;
 }
 
 bool kerbsight_get_kerb(kerbsight *self, kerbsight_step *kerb, uint32_t now_ms) {
-    return get_three(self, AT_KERB, &kerb->x_cm, &kerb->y_cm, &kerb->height_mm, now_ms);
+    return get_words(self, kerb, AT_KERB, sizeof *kerb, now_ms);
 }
 
 bool kerbsight_get_drop(kerbsight *self, kerbsight_step *drop, uint32_t now_ms) {
-    return get_three(self, AT_DROP, &drop->x_cm, &drop->y_cm, &drop->height_mm, now_ms);
+    return get_words(self, drop, AT_DROP, sizeof *drop, now_ms);
 }
 
 bool kerbsight_get_corridor(kerbsight *self, kerbsight_corridor *corridor, uint32_t now_ms) {
-    return get_three(self, AT_CORRIDOR, &corridor->length_cm, &corridor->left_cm, &corridor->right_cm, now_ms);
+    return get_words(self, corridor, AT_CORRIDOR, sizeof *corridor, now_ms) ||
+           (self->scene[AT_BASIS] == KERBSIGHT_FLAT_GROUND && self->life_ms);
 }
 
 bool kerbsight_get_object(kerbsight *self, uint8_t index, kerbsight_object *object, uint32_t now_ms) {
     if (index >= KERBSIGHT_OBJECTS) return false;
-    const uint8_t *at = self->scene + AT_OBJECTS + OBJECT_BYTES * index;
-    object->x_cm = (int16_t)get16(at);
-    object->y_cm = (int16_t)get16(at + 2);
-    object->kind = at[4];
-    object->score = at[5];
-    object->track = get16(at + 6);
-    return kerbsight_ok(self, now_ms) && object->kind != 0;
+    const uint8_t at = (uint8_t)(AT_OBJECTS + OBJECT_BYTES * index);
+    memcpy(object, self->scene + at, OBJECT_BYTES); /* for the single bytes */
+    return get_words(self, object, at, 8, now_ms);
 }

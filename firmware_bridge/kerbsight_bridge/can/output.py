@@ -8,17 +8,15 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from kerbsight_bridge.history import History
 from kerbsight_bridge.links.can_bus import STANDARD_BITS, BusOptions, CanFrame, CanLink
 from kerbsight_bridge.mcu import fields
+from kerbsight_bridge.mcu.base import McuOutput
 from kerbsight_bridge.reading import health_of
 from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.scene.types import Scene
-from kerbsight_runtime.vehicle import VehicleState
 
 BASE_ID = 0x500
-MESSAGES = 32  # for each scene; the id after them is the uplink's
+MESSAGES = 37  # for each scene; the id after them is the uplink's
 RECORD_BYTES = 6
 STATUS = struct.Struct("<B2HB")
 VALID_UNIT_MS = 4
@@ -47,28 +45,13 @@ class CanOptions(BusOptions):
     )
 
 
-class CanOutput:
-    controller = True
-
+class CanOutput(McuOutput[Sequence[CanFrame]]):
     def __init__(self, address: str) -> None:
         options = options_of(address, CanOptions)
-        self.link, self._base_id = CanLink(address, options), options.base_id
+        super().__init__(address, CanLink(address, options))
         self.link.require(MESSAGES * STANDARD_BITS, 0, "bitrate")
-        self.name, self.local = address, self.link.local
-        self._counter, self._history = 0, History()
+        self._base_id, self._counter = options.base_id, 0
         self._uplink_counter: int | None = None
-
-    @property
-    def due_ns(self) -> int:
-        return self.link.due_ns
-
-    @property
-    def drained_ns(self) -> int:
-        return self.link.drained_ns
-
-    def open(self, clock: Clock) -> None:
-        self._clock = clock
-        self.link.open(clock, self._receive)
 
     def send(self, scene: Scene) -> None:
         """The status goes first and alone, since it is all that a stop needs."""
@@ -76,16 +59,9 @@ class CanOutput:
         age_ms, valid_ms = fields.ages_ms(scene, self._clock.now_ns())
         status = STATUS.pack(fields.VERSION, health_of(scene), age_ms, min(valid_ms // VALID_UNIT_MS, 255))
         self.link.write([self._frame(0, status)])
-        ground = fields.ground(scene)
-        records = [ground[at : at + RECORD_BYTES] for at in range(0, len(ground), RECORD_BYTES)]
-        records += [record[:RECORD_BYTES] for record in fields.objects(scene.objects)]
+        body = fields.body(scene).ljust((MESSAGES - 1) * RECORD_BYTES, b"\0")
+        records = [body[at : at + RECORD_BYTES] for at in range(0, len(body), RECORD_BYTES)]
         self.link.write([self._frame(index, record) for index, record in enumerate(records, 1)])
-
-    def close(self) -> None:
-        self.link.close()
-
-    def state_at(self, time_ns: int) -> VehicleState | None:
-        return self._history.nearest(time_ns)
 
     def _frame(self, index: int, record: bytes) -> CanFrame:
         identifier, rest = self._base_id + index, bytes([self._counter]) + record
@@ -96,4 +72,4 @@ class CanOutput:
             ours = identifier == self._base_id + MESSAGES and not extended and len(data) == 8
             if ours and data[0] == checksum(identifier, data[1:]) and data[1] != self._uplink_counter:
                 self._uplink_counter = data[1]
-                self._history.add(fields.motion(data[2:6], self._clock.now_ns()))
+                self._hear_motion(data[2:6])

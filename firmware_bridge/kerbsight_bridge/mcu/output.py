@@ -7,20 +7,18 @@ import struct
 
 from pydantic import BaseModel, Field
 
-from kerbsight_bridge.history import History
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.links.serial_port import BITS_PER_BYTE, SerialLink
 from kerbsight_bridge.mcu import fields
+from kerbsight_bridge.mcu.base import McuOutput
 from kerbsight_bridge.mcu.framing import Deframer, frame
 from kerbsight_bridge.reading import floor_cm, health_of
 from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.scene.types import Scene
-from kerbsight_runtime.vehicle import VehicleState
 
 HEADER = struct.Struct("<2B2HI4H")
 SCENE, MOTION = 1, 2
-FRAME_BYTES = 219
+FRAME_BYTES = 239
 
 
 class SerialOptions(BaseModel, extra="forbid"):
@@ -38,42 +36,21 @@ def encode(scene: Scene, session: int, sequence: int, now_ns: int) -> bytes:
         health_of(scene),
         min(int(floor_cm(scene.sectors.max_range_m)), fields.MAX_CM),
     )
-    return frame(header + fields.ground(scene) + b"".join(fields.objects(scene.objects)))
+    return frame(header + fields.body(scene))
 
 
-class SerialOutput:
-    controller = True
-
+class SerialOutput(McuOutput[bytes]):
     def __init__(self, address: str, link: Link[bytes] | None = None) -> None:
-        self.link = link or SerialLink(address, options_of(address, SerialOptions).baud)
+        super().__init__(address, link or SerialLink(address, options_of(address, SerialOptions).baud))
         self.link.require(BITS_PER_BYTE * FRAME_BYTES, 0, "baud")
-        self.name, self.local = address, self.link.local
         self._session, self._sequence = secrets.randbits(16), 0
-        self._deframer, self._history = Deframer(), History()
-
-    @property
-    def due_ns(self) -> int:
-        return self.link.due_ns
-
-    @property
-    def drained_ns(self) -> int:
-        return self.link.drained_ns
-
-    def open(self, clock: Clock) -> None:
-        self._clock = clock
-        self.link.open(clock, self._receive)
+        self._deframer = Deframer()
 
     def send(self, scene: Scene) -> None:
         self._sequence += 1
         self.link.write(encode(scene, self._session, self._sequence, self._clock.now_ns()))
 
-    def close(self) -> None:
-        self.link.close()
-
-    def state_at(self, time_ns: int) -> VehicleState | None:
-        return self._history.nearest(time_ns)
-
     def _receive(self, data: bytes) -> None:
         for payload in self._deframer.feed(data):
             if payload[:2] == bytes([fields.VERSION, MOTION]) and len(payload) == 2 + fields.MOTION.size:
-                self._history.add(fields.motion(payload[2:], self._clock.now_ns()))
+                self._hear_motion(payload[2:])

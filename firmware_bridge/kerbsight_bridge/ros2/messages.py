@@ -14,7 +14,7 @@ from kerbsight_bridge.reading import means_stop
 from kerbsight_bridge.ros2 import scan
 from kerbsight_runtime.clock import NS_PER_S
 from kerbsight_runtime.ros import ros
-from kerbsight_runtime.scene.types import Objects, Scene
+from kerbsight_runtime.scene.types import Cell, Corridor, Grid, Objects, Scene
 from kerbsight_runtime.vehicle import Mount
 
 ENCODINGS = {("uint8", 2): "mono8", ("uint8", 3): "bgr8", ("float32", 2): "32FC1"}
@@ -55,6 +55,31 @@ def cloud(head: Any, points_m: np.ndarray) -> Any:
         data=array.array("B", points_m.astype("<f4").tobytes()),
         is_dense=True,
     )
+
+
+def occupancy_grid(head: Any, grid: Grid) -> Any:
+    """0 where the vehicle may drive, 100 where it must not, and -1 for all else."""
+    costs = np.array([100 if cell >= Cell.OFF_LIMITS else -1 for cell in Cell], np.int8)
+    costs[grid.basis.drivable] = 0
+    data = array.array("b", costs.take(grid.cells.T).tobytes())
+    message = ros("nav_msgs.msg").OccupancyGrid(header=head, data=data)
+    info = message.info
+    info.map_load_time, info.resolution, info.origin.orientation.w = head.stamp, grid.cell_m, 1.0
+    (info.width, info.height), (info.origin.position.x, info.origin.position.y) = (
+        grid.cells.shape,
+        grid.origin_m,
+    )
+    return message
+
+
+def corridor(head: Any, name: str, way: Corridor | None) -> Any:
+    """The status's message is the basis. A figure that is not known reads nan."""
+    types = ros("diagnostic_msgs.msg")
+    status = types.DiagnosticStatus(name=name, hardware_id="kerbsight")
+    status.level, status.message = (status.OK, way.basis.value) if way else (status.ERROR, "none")
+    figures = way.figures if way else {"free_m": 0}
+    status.values = [types.KeyValue(key=key, value=f"{value:.4f}") for key, value in figures.items()]
+    return types.DiagnosticArray(header=head, status=[status])
 
 
 def image(head: Any, pixels: np.ndarray) -> Any:

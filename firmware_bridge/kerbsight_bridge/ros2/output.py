@@ -1,7 +1,12 @@
-"""`ros2://NAMESPACE`: a scan and a cloud that stop Nav2, diagnostics, and each camera's pictures."""
+"""`ros2://NAMESPACE`: a scan and a cloud that stop Nav2, the grid, diagnostics and the cameras' pictures."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 from pydantic import BaseModel, Field
 
 from kerbsight_bridge.ros2 import messages, scan
@@ -10,10 +15,11 @@ from kerbsight_bridge.ros2.topics import Topics
 from kerbsight_runtime.addresses import options_of
 from kerbsight_runtime.clock import NS_PER_S, Clock
 from kerbsight_runtime.ros import ros, ros_name, stays_on_this_machine
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.scene.types import Basis, Grid, Scene
 
 SCAN, OBSTACLES = ("scan", "sensor_msgs/LaserScan"), ("obstacles", "sensor_msgs/PointCloud2")
 DIAGNOSTICS = ("/diagnostics", "diagnostic_msgs/DiagnosticArray")
+CORRIDOR, OCCUPANCY = ("corridor", DIAGNOSTICS[1]), "nav_msgs/OccupancyGrid"
 
 
 class RosOptions(BaseModel, extra="forbid"):
@@ -27,11 +33,12 @@ class RosOutput:
         self._options = options_of(address, RosOptions)
         namespace = address.partition("?")[0].partition(":")[2].strip("/")
         self._namespace = ros_name(namespace or "kerbsight", address)
-        for module in ("rclpy", "sensor_msgs.msg", "diagnostic_msgs.msg"):
+        for module in ("rclpy", "sensor_msgs.msg", "nav_msgs.msg", "diagnostic_msgs.msg"):
             ros(module)
         self.name, self.local = address, stays_on_this_machine()
         self._reported: tuple[str, ...] | None = None
         self._report_due_ns = 0
+        self._grid: Grid | None = None
 
     def open(self, clock: Clock) -> None:
         self._clock, self._topics = clock, Topics(self._namespace, clock)
@@ -51,6 +58,7 @@ class RosOutput:
             self._reports.publish(
                 messages.diagnostics(head, self._namespace[1:], scene, now_ns - scene.captured_ns)
             )
+        self._send_ways(head, scene)
 
     def show(self, scene: Scene) -> None:
         self._pictures.show(scene)
@@ -58,3 +66,12 @@ class RosOutput:
     def close(self) -> None:
         self._pictures.close()
         self._topics.close(last_words=(SCAN[0], OBSTACLES[0]))
+
+    def _send_ways(self, head: Any, scene: Scene) -> None:
+        """A map outlives its message, so a scene without a grid wipes the last one."""
+        self._topics.offer(*CORRIDOR, partial(messages.corridor, head, self._namespace[1:], scene.corridor))
+        self._grid = scene.grid or (self._grid and replace(self._grid, cells=np.zeros_like(self._grid.cells)))
+        if self._grid:
+            # An OccupancyGrid cannot say that it was not measured, so such a one has a topic of its own.
+            topic = "flat_grid" if self._grid.basis == Basis.FLAT_GROUND else "grid"
+            self._topics.offer(topic, OCCUPANCY, partial(messages.occupancy_grid, head, self._grid))

@@ -78,11 +78,10 @@ def _grid(grid: Grid) -> dict[str, Any]:
 
 
 def _corridor(corridor: Corridor) -> dict[str, Any]:
-    names = ("free_m", "left_m", "right_m", "width_m", "offset_m", "heading_rad")
-    numbers = _numbers(np.array([getattr(corridor, name) for name in names]), 4)
+    figures = corridor.figures
     return {
         "basis": corridor.basis.value,
-        **dict(zip(names, numbers, strict=True)),
+        **dict(zip(figures, _numbers(np.array([*figures.values()]), 4), strict=True)),
         "left_edge_m": _numbers(corridor.left_edge_m, 3),
         "right_edge_m": _numbers(corridor.right_edge_m, 3),
     }

@@ -26,7 +26,9 @@ class Layout:
     @classmethod
     def around(cls, in_view: np.ndarray, max_range_m: float, width_m: float = 0) -> Layout:
         """The finest cells that reach this far in these sectors. The body origin is a corner of four."""
-        cell_m = next((size for size in CELL_SIZES_M if size * MAX_CELLS >= max(max_range_m, width_m)), CELL_SIZES_M[-1])
+        cell_m = next(
+            (size for size in CELL_SIZES_M if size * MAX_CELLS >= max(max_range_m, width_m)), CELL_SIZES_M[-1]
+        )
         reach = min(max_range_m / cell_m, MAX_CELLS)
         bearings = np.add.outer(BEARINGS_RAD[in_view], (-BESIDE_RAD, 0, BESIDE_RAD)).ravel()
         ends = reach * np.column_stack([np.cos(bearings), np.sin(bearings)])
@@ -58,9 +60,7 @@ class Layout:
         range_m, bearing = np.hypot(x, y), np.arctan2(y, x)
         depth_m = half * (np.abs(x) + np.abs(y)) / range_m
         turn = np.arctan2(depth_m, range_m - depth_m)
-        first, last = (
-            np.rint((bearing + side * turn - RAY_BEARINGS_RAD[0]) / RAY_RAD) for side in (-1, 1)
-        )
+        first, last = (np.rint((bearing + side * turn - RAY_BEARINGS_RAD[0]) / RAY_RAD) for side in (-1, 1))
         near_mm, far_mm = 1000 * (range_m - depth_m), 1000 * np.hypot(np.abs(x) + half, np.abs(y) + half)
         spans = np.stack([near_mm.clip(0), np.ceil(far_mm), first % RAY_COUNT, last - first + 1], -1)
         return spans.reshape(-1, 4).astype(np.uint16)

@@ -172,6 +172,11 @@ class Corridor:
         """How far the body origin is left of the centre line."""
         return (self.right_m - self.left_m) / 2
 
+    @property
+    def figures(self) -> dict[str, float]:
+        names = ("free_m", "left_m", "right_m", "width_m", "offset_m", "heading_rad")
+        return {name: getattr(self, name) for name in names}
+
 
 @dataclass(frozen=True, eq=False)
 class View:
