@@ -83,9 +83,12 @@ def _print(report: dict[str, Any]) -> None:
     ]
     for name in figures:
         stdout.print(f"  {name:<20} {report[name]:6.2f}")
+    columns = {"AP50": "classes_AP50", "F1": "class_f1", "boundary F1": "class_boundary_f1"}
     for name, value in report.get("classes", {}).items():
-        at_50 = f"   AP50 {report['classes_AP50'][name]:6.2f}" if "classes_AP50" in report else ""
-        stdout.print(f"  {name:<20} {value:6.2f}{at_50}")
+        more = (
+            f"   {x} {report[key][name]:6.2f}" for x, key in columns.items() if name in report.get(key, {})
+        )
+        stdout.print(f"  {name:<20} {value:6.2f}{''.join(more)}")
     if unscored := report.get("unscored_classes"):
         stdout.print(f"Not scored, as the model or these images lack them: {', '.join(unscored)}")
     if "fog" in report:
