@@ -99,7 +99,9 @@ class Outlet:
         if self._slow_sends < SLOW_SENDS or self._slow_sends % RETRY_EVERY == 0:
             while (self._pending or self._sending) and (left_ns := deadline_ns - time.monotonic_ns()) > 0:
                 self._done.wait(left_ns)
-        self._slow_sends = self._slow_sends + 1 if self._pending or self._sending else 0
+        # A CAN scene is many writes. Its first must not lose the head start because its last is late.
+        begun = self._buffered and self._buffered.drained_ns > self._offered_ns
+        self._slow_sends = self._slow_sends + 1 if (self._pending or self._sending) and not begun else 0
 
     def begin_close(self) -> None:
         """Returns at once, so that no output's last word waits for another output."""
