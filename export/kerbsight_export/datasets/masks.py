@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from pathlib import Path
 
@@ -17,13 +18,15 @@ from kerbsight_runtime.models.preset import class_names
 # The label id of each of Cityscapes' 19 training classes.
 CITYSCAPES_IDS = [7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33]
 CAMVID_VOID = 11
+VALIDATION_NAMES = ("val", "valid", "validation")
+HELD_OUT = 0.15  # of a folder that has no splits
 
 
 def read_camvid(root: Path, split: str | None = None) -> Dataset | None:
     """The data set's folder, or one split's."""
     images = child(root, [split or "val"]) or root.absolute()
     masks = child(images.parent, [f"{images.name}annot"])
-    if not masks:
+    if not masks or (split and images.name.lower() != split.lower()):
         return None
     paths = list_images(images)
     samples = [
@@ -48,14 +51,24 @@ def read_cityscapes(root: Path, split: str | None = None) -> Dataset | None:
 
 
 def read_mask_folders(root: Path, split: str | None = None) -> Dataset | None:
-    """Masks hold class ids, and 255 where a pixel is not scored. With two classes, 255 is the second."""
-    images, masks = child(root, ["images"]), child(root, ["masks", "annotations", "labels"])
+    """Masks hold class ids, and 255 where a pixel is not scored. With two classes, 255 is the second.
+
+    A split's folder lies above or below `images`. Where there is none, `val` is the last images by name and
+    `train` the others: frames of one video are alike, so a random choice would leak.
+    """
+    wanted = VALIDATION_NAMES if (split or "val").lower() == "val" else (split or "",)
+    above = child(root, wanted)
+    home = above if above and child(above, ["images"]) else root
+    images, masks = child(home, ["images"]), child(home, ["masks", "annotations", "labels"])
     if not images or not masks or not masks.is_dir():
         return None
-    images, masks = choose_split(images, split), choose_split(masks, split)
+    held = (split or "").lower() in ("train", "val") and not child(images, ["train", *VALIDATION_NAMES])
+    if home == root and not held:
+        below = child(images, wanted)
+        images, masks = (choose_split(folder, below.name if below else split) for folder in (images, masks))
     if not list_images(masks):
         return None
-    names, paths = find_class_names(root), list_images(images)
+    names, paths = find_class_names(home, root), list_images(images)
     files = partners(paths, masks, "mask")
     if all(np.isin(_stored_ids(file), (0, 255)).all() for file in files):
         if len(names) != 2:
@@ -66,6 +79,9 @@ def read_mask_folders(root: Path, split: str | None = None) -> Dataset | None:
     else:
         truths = [partial(_mask, file, len(names) or None, 255) for file in files]
     samples = [Sample((path,), truth) for path, truth in zip(paths, truths, strict=True)]
+    if home == root and held:
+        cut = len(samples) - math.ceil(HELD_OUT * len(samples))
+        samples = samples[cut:] if wanted == VALIDATION_NAMES else samples[:cut]
     return Dataset("images and masks", "segmentation", samples, names)
 
 

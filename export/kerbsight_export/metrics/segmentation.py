@@ -43,7 +43,7 @@ class MeanIoU:
         return np.stack([both, said_px + true_px - both, *boundaries])
 
     def _sums(self, records: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-        """For each row of a record, the sums by row of weights and class. 0 for a class that is not scored."""
+        """By row of a record, row of weights and class. 0 for a class that is not scored."""
         count = max(record.shape[1] for record in records)
         table = np.stack([np.pad(record, ((0, 0), (0, count - record.shape[1]))) for record in records], 1)
         return weights @ table * np.array([self.classes.scores(class_id) for class_id in range(count)])

@@ -1,6 +1,6 @@
 # The small sidewalk network. --data is a data set in any segmentation layout. It needs no GPU.
 network: sidewalk
-steps: 6000
+steps: 4800
 batch: 4
 optimizer: {learning_rate: 0.003, weight_decay: 0.05, max_gradient_norm: 3, schedule: linear}
 average_weights: 0.995
