@@ -74,8 +74,14 @@ class CorridorFollower:
             points = []
             for share in () if math.isnan(distance_m) else SHARES:
                 along = start_m + (end_m - start_m) * share
-                across = side * distance_m + (side * splay + bend_per_m * along) * along
+                across = side * (distance_m + splay * along) + _sag_m(along, side * distance_m, bend_per_m)
                 points.append((cos * along - sin * across, sin * along + cos * across))
             lines.append(np.array(points, np.float32).reshape(-1, 2))
         (left_m, right_m), (left_line, right_line) = now.sides_m, lines
         return Corridor(grid.basis, now.free_m, left_m, right_m, -now.direction_rad, left_line, right_line)
+
+
+def _sag_m(along_m: float, across_m: float, bend_per_m: float) -> float:
+    """How far an arc has left its tangent."""
+    radius, turn = 1 - 2 * bend_per_m * across_m, 2 * bend_per_m * along_m  # in the corridor's own radii
+    return turn * along_m / max(radius + math.sqrt(max(radius**2 - turn**2, 0)), 0.1)

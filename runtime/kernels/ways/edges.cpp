@@ -24,6 +24,13 @@ struct Point {
   bool blocked;
 };
 
+// How far a point lies left of the arc that leaves the origin along u.
+double across(double u, double v, double bend) {
+  if (bend == 0) return v;
+  const double x = 2 * bend * u, y = 1 - 2 * bend * v;
+  return 2 * (v - bend * (u * u + v * v)) / (1 + std::sqrt(x * x + y * y));
+}
+
 // The best pair of parallel lines.
 Edges search(const std::vector<Point>& points, float cell) {
   Edges best{0, 0, 0, {NAN, NAN}, {}, {}};
@@ -62,7 +69,7 @@ template <class Visit>
 void visit(const std::vector<Point>& points, const Edges& edges, Visit visit) {
   const double cos = std::cos(edges.direction), sin = std::sin(edges.direction);
   for (const Point& point : points) {
-    const double u = point.x * cos + point.y * sin, v = point.y * cos - point.x * sin - edges.bend * u * u;
+    const double u = point.x * cos + point.y * sin, v = across(u, point.y * cos - point.x * sin, edges.bend);
     const int side = v < 0;
     if (!std::isnan(edges.distance[side])) visit(point, side, u, std::fabs(v) - edges.distance[side] - edges.splay * u);
   }
@@ -154,7 +161,7 @@ void fence(const Layout& layout, const Edges& edges, float sure, uint8_t* cells)
     for (int j = 0; j < layout.cols; ++j, ++cells) {
       if (*cells != kFree) continue;
       const double x = layout.x + (i + 0.5) * layout.cell, y = layout.y + (j + 0.5) * layout.cell;
-      const double u = x * cos + y * sin, v = y * cos - x * sin - edges.bend * u * u;
+      const double u = x * cos + y * sin, v = across(u, y * cos - x * sin, edges.bend);
       if (x * x + y * y > sure * sure && std::fabs(v) > edges.distance[v < 0] + edges.splay * u) *cells = kUnknown;
     }
   }

@@ -8,8 +8,8 @@
 
 namespace kerbsight::ways {
 
-// With u along `direction` and v to its left, an edge is v = side * (distance + splay * u) + bend * u * u.
-// The left one comes first, and has side 1.
+// With u along `direction` and v to its left, an edge is v = side * (distance + splay * u), where the left one
+// comes first and has side 1. Or both are arcs about one centre, at v = 1 / (2 * bend).
 struct Edges {
   double direction, splay, bend;
   std::array<double, 2> distance;  // NaN for an edge that is not found

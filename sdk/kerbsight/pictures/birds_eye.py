@@ -7,7 +7,8 @@ import math
 import cv2
 import numpy as np
 
-from kerbsight.pictures.detections import FONT, FONT_SCALE, class_colour
+from kerbsight.pictures.captions import object_name
+from kerbsight.pictures.detections import FONT, FONT_SCALE, blank, class_colour, looked_up
 from kerbsight_runtime.scene.types import SECTOR_RAD, Basis, Cell, Corridor, Grid, Scene, SectorState
 from kerbsight_runtime.vehicle import Vehicle
 
@@ -25,7 +26,8 @@ def draw_birds_eye(
 ) -> np.ndarray:
     """BGR. Green is drivable, brown off limits, grey in view and unknown, and red an obstacle.
 
-    Dots are kerbs, and the pale lines are the corridor's edges and free length.
+    Dots are kerbs, and the pale lines are the corridor's edges and free length. An arrow is an object's
+    motion in a second, relative to the vehicle.
     """
     sectors = scene.sectors
     range_m = range_m or sectors.max_range_m
@@ -45,8 +47,10 @@ def draw_birds_eye(
         chart.wedge(sectors.bearing_rad[index], near_m, near_m + 6 / chart.px_per_m, OBSTACLE)
     for position, height in zip(scene.kerbs.position_m, scene.kerbs.height_m, strict=True):
         chart.dot(position, 3, KERB if height > 0 else DROP)
-    for position, name in zip(scene.objects.position_m, scene.objects.class_names, strict=True):
-        chart.dot(position, 6, class_colour(name), name)
+    objects = scene.objects
+    for index, (position, name) in enumerate(zip(objects.position_m, objects.class_names, strict=True)):
+        chart.arrow(position, position + objects.velocity_mps[index], class_colour(name))
+        chart.dot(position, 6, class_colour(name), object_name(objects, index))
     corners = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)]) * (vehicle.length_m / 2, vehicle.width_m / 2)
     chart.polygon(corners, INK)
     return chart.image
@@ -57,7 +61,7 @@ class _Chart:
 
     def __init__(self, size: tuple[int, int], range_m: float, centred: bool) -> None:
         width, height = size
-        self.image = np.full((height, width, 3), BACKGROUND, np.uint8)
+        self.image = blank(size, BACKGROUND)
         self._origin = np.array([width / 2, height * (0.5 if centred else 0.91)])
         self.px_per_m = (self._origin[1] - 16) / range_m
 
@@ -77,6 +81,12 @@ class _Chart:
             cv2.circle(self.image, (x, y), radius_px, colour, cv2.FILLED, cv2.LINE_AA)
             cv2.putText(self.image, label, (x + radius_px + 3, y + 4), FONT, FONT_SCALE, INK, 1, cv2.LINE_AA)
 
+    def arrow(self, start_m: np.ndarray, end_m: np.ndarray, colour: tuple[int, ...]) -> None:
+        if np.isfinite(end_m[:2]).all():
+            ends = np.clip(self._pixels(np.stack([start_m[:2], end_m[:2]])), -1e5, 1e5).round().astype(int)
+            start, end = ends.tolist()
+            cv2.arrowedLine(self.image, start, end, colour, 2, cv2.LINE_AA, tipLength=0.15)
+
     def cells(self, grid: Grid) -> None:
         colours = {Cell.FREE: UNNAMED, Cell.OFF_LIMITS: OFF_LIMITS, grid.basis.drivable: FREE}
         colours |= {Cell.KERB: KERB, Cell.OBSTACLE: OBSTACLE, Cell.DROP: DROP}
@@ -84,7 +94,7 @@ class _Chart:
         step, (x, y) = grid.cell_m * self.px_per_m, self._pixels(np.add(grid.origin_m, grid.cell_m / 2))
         place = np.array([[-step, 0, x], [0, -step, y]])
         shown = cv2.warpAffine(grid.cells, place, self.image.shape[1::-1], flags=cv2.INTER_NEAREST)
-        cv2.copyTo(table.take(shown, axis=0), shown, self.image)
+        cv2.copyTo(looked_up(shown, table), shown, self.image)
 
     def corridor(self, corridor: Corridor, width_m: float) -> None:
         bar = np.array([(corridor.free_m, -width_m / 2), (corridor.free_m, width_m / 2)])
