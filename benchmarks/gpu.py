@@ -75,10 +75,13 @@ def stereo(pair: Pair, rounds: int) -> dict:
 
 
 def profile(matcher: CudaMatcher, rounds: int) -> dict[str, float]:
-    """What each kernel adds to a graph of those before it. Alone, some would find their work done."""
+    """What each kernel adds to a graph of those before it. Alone, some would find their work done.
+
+    The networks' layers are left out.
+    """
     workspace, stream = matcher.workspace, matcher.stream
     assert workspace
-    launches, totals = workspace.opening + workspace.rest, []
+    launches, totals = workspace.opening + workspace.rest + workspace.closing, []
     for count in range(1, len(launches) + 1):
         with stream:
             graph = stream.capture(partial(workspace.launch, launches[:count]))

@@ -29,6 +29,7 @@ from kerbsight_runtime.images import to_grey
 from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.reference import fill
+from targets import judged, print_targets
 
 RANGE = 128
 P2 = {"kitti": 2400, "middlebury": 800}
@@ -37,7 +38,7 @@ ROUNDS = 5
 Match = Callable[[np.ndarray, np.ndarray], Disparity]
 
 
-def ours(threads: int = 1, smoothing: str = "gradient") -> StereoMatcher:
+def ours(threads: int = 1, smoothing: str = "learned") -> StereoMatcher:
     return StereoMatcher(RANGE, threads, smoothing=smoothing, backend="cpu")
 
 
@@ -86,7 +87,7 @@ def speeds_ms(pairs: list) -> dict[str, float]:
     half = [[shrunk(view, 2) for view in images] for images in grey]
     contestants = {
         "kerbsight": (ours(), colour),
-        "learned": (ours(smoothing="learned"), colour),
+        "gradient": (ours(smoothing="gradient"), colour),
         "two_threads": (ours(2), colour),
         "sgbm": (sgbm(RANGE, P2["kitti"]).compute, grey),
         "sgbm_half": (sgbm(RANGE // 2, P2["kitti"]).compute, half),
@@ -133,7 +134,7 @@ def measure(data: Path) -> dict:
     for name, pairs in sets.items():
         report[name] = {
             "kerbsight": accuracy(ours(), pairs),
-            "learned": accuracy(ours(smoothing="learned"), pairs),
+            "gradient": accuracy(ours(smoothing="gradient"), pairs),
             "sgbm": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=1), pairs),
             "sgbm_half": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=2), pairs),
         }
@@ -143,7 +144,7 @@ def measure(data: Path) -> dict:
 def targets(report: dict) -> list[dict]:
     ms, kitti, middlebury = report["ms"], report["kitti"], report["middlebury"]
     rows = []
-    for name, speed, d1, bad1 in (("kerbsight", 5, 0.85, 1.05), ("learned", 4, 0.70, 0.85)):
+    for name, speed, d1, bad1 in (("kerbsight", 4, 0.70, 0.85), ("gradient", 5, 0.85, 1.05)):
         rows += [
             (f"{name}: speed over SGBM's", ms["sgbm"] / ms[name], ">=", speed),
             (f"{name}: KITTI D1 over SGBM's", kitti[name]["D1"] / kitti["sgbm"]["D1"], "<=", d1),
@@ -161,15 +162,7 @@ def targets(report: dict) -> list[dict]:
         ("Time for 10x the pixels", report["growth"]["time"], "<=", 12),
         ("Memory for 10x the pixels", report["growth"]["memory"], "<=", 12),
     ]
-    return [
-        {
-            "name": name,
-            "value": value,
-            "target": f"{sign} {goal}",
-            "met": value >= goal if sign == ">=" else value <= goal,
-        }
-        for name, value, sign, goal in rows
-    ]
+    return judged(rows)
 
 
 def main() -> int:
@@ -185,16 +178,14 @@ def main() -> int:
         print(json.dumps(report, indent=1))
     else:
         print(f"{report['vector_path']:<12}      ms   KITTI D1    valid  and wrong   Middlebury bad-1")
-        for name in ("kerbsight", "learned", "sgbm", "sgbm_half"):
+        for name in ("kerbsight", "gradient", "sgbm", "sgbm_half"):
             kitti = report["kitti"][name]
             print(
                 f"{name:<12}{report['ms'][name]:8.1f}{kitti['D1']:10.2f}%{kitti['valid_percent']:8.1f}%"
                 f"{kitti['valid_wrong_percent']:10.2f}%{report['middlebury'][name]['bad-1']:18.2f}%"
             )
         print(f"Memory at KITTI size: {report['growth']['small_mb']:.0f} MB\n")
-        for row in report["targets"]:
-            verdict = "met" if row["met"] else "MISSED"
-            print(f"{row['name']:<36}{row['value']:7.2f}  target {row['target']:<8}{verdict}")
+        print_targets(report["targets"])
     return 0 if all(row["met"] for row in report["targets"]) else GateError.exit_status
 
 

@@ -4,7 +4,7 @@ def vector_paths() -> list[str]: ...
 
 class Matcher:
     def __init__(
-        self, path: str, max_disparity: int, threads: int, tuning: bytes, network: np.ndarray
+        self, path: str, max_disparity: int, threads: int, tuning: bytes, networks: np.ndarray
     ) -> None: ...
     def match(
         self,
@@ -17,3 +17,4 @@ class Matcher:
         valid: np.ndarray,
         confidence: np.ndarray,
     ) -> None: ...
+    def copy_clues(self, out: np.ndarray) -> None: ...

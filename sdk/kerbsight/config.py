@@ -120,7 +120,7 @@ class CameraConfig(Section):
 class StereoConfig(Section):
     max_disparity: int = Field(default=128, ge=16, le=512)
     threads: Threads | None = None
-    smoothing: Literal["learned", "gradient"] = "gradient"
+    smoothing: Literal["learned", "gradient"] = "learned"
     backend: str = "auto"
     model: Path | None = None  # a stereo network in the matcher's place
     preset: str | None = None  # only for a TensorRT plan that was built elsewhere

@@ -9,7 +9,7 @@ import kerbsight as ks
 from gpu_support import Foreign, assert_same_disparity
 from kerbsight_runtime.cuda import stereo
 from kerbsight_runtime.images import list_images, read_pair
-from kerbsight_runtime.stereo import edges, matcher, reference
+from kerbsight_runtime.stereo import edges, matcher, polish, reference
 from kerbsight_runtime.stereo.tuning import ONE
 
 
@@ -27,7 +27,7 @@ def scene(height, width, reach, seed=0):
 
 
 def by_reference(left, right, max_disparity):
-    return reference.match(left, right, max_disparity, *reference.edge_weights(left))
+    return reference.match(left, right, max_disparity, *edges.learned_weights(left), polish.polished)
 
 
 @pytest.mark.parametrize(
@@ -41,10 +41,10 @@ def test_the_kernels_give_the_references_bits(gpu, height, width, max_disparity)
     )
 
 
-def test_learned_weights_give_the_references_bits_too(gpu):
+def test_gradient_weights_give_the_references_bits_too(gpu):
     left, right = scene(45, 333, 64)
-    expected = reference.match(left, right, 64, *edges.learned_weights(left))
-    assert_same_disparity(ks.StereoMatcher(64, smoothing="learned", backend="cuda")(left, right), expected)
+    expected = reference.match(left, right, 64, *reference.edge_weights(left))
+    assert_same_disparity(ks.StereoMatcher(64, smoothing="gradient", backend="cuda")(left, right), expected)
 
 
 def test_a_whole_kitti_pair(gpu, data):
@@ -75,7 +75,7 @@ def test_grey_and_mixed_views_and_changing_sizes(gpu):
 def test_given_weights_last_for_one_call(gpu):
     ours, pair = ks.StereoMatcher(backend="cuda"), scene(31, 141, 20)
     weights = np.random.default_rng(0).choice(np.float32([0, 0.3, 0.9, 1]), (2, 16, 71))
-    expected = reference.match(*pair, 128, *np.rint(weights * ONE).astype(np.int16))
+    expected = reference.match(*pair, 128, *np.rint(weights * ONE).astype(np.int16), polish.polished)
     assert_same_disparity(ours(*pair, weights=tuple(weights)), expected)
     assert_same_disparity(ours(*pair), by_reference(*pair, 128))
 
@@ -99,14 +99,14 @@ def test_threads_share_a_matcher_and_keep_their_results(adapter):
         assert_same_disparity(result, by_reference(*pair, 128))
 
 
-def test_a_frame_is_two_launches_and_one_graph_on_standing_buffers(simulated):
+def test_a_frame_is_two_launches_and_two_graphs_on_standing_buffers(simulated):
     ours, pair = ks.StereoMatcher(), scene(16, 80, 20)
     assert ours.backend == "cuda" and ks.StereoMatcher(vector_path="portable").backend == "cpu"
     ours(*pair)
     names = ("kernel_launches", "graph_launches", "allocations", "pageable_copies")
     before = [simulated(name) for name in names]
     ours(*pair)
-    assert [simulated(name) - count for name, count in zip(names, before, strict=True)] == [2, 1, 0, 0]
+    assert [simulated(name) - count for name, count in zip(names, before, strict=True)] == [2, 2, 0, 0]
 
 
 def test_kernels_that_differ_from_the_cpu_are_refused(simulated, monkeypatch):

@@ -5,10 +5,9 @@ from __future__ import annotations
 from functools import cache
 from typing import Annotated
 
-import cv2
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from kerbsight_export.fog import Fog
@@ -20,7 +19,7 @@ from kerbsight_models.stereo_data.scoring import score_pairs
 from kerbsight_models.stereo_data.sources import Pairs, Side, Sources
 from kerbsight_models.training.task import Batch, Context, Task, Validation
 from kerbsight_runtime.models.preset import ImageFormat, Preset, Record
-from kerbsight_runtime.stereo.edges import WIDTHS
+from kerbsight_runtime.stereo.edges import SHAPE
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.reference import BAND
 
@@ -30,9 +29,8 @@ VALIDATION_RANGE = 128
 
 
 class Options(Record):
-    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)] = WIDTHS
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)] = SHAPE.widths
     max_disparity: Annotated[int, Field(ge=32, le=256, multiple_of=2)] = 64
-    vertical_error_px: NonNegativeFloat = 0  # the most that is added to a right view
     train: Sources
     validation: Sources
     crop: Cropping = Cropping()
@@ -49,6 +47,13 @@ def weights_for(network: nn.Module, left: np.ndarray) -> tuple[np.ndarray, np.nd
     return across.numpy(), down.numpy()
 
 
+def cell_truth(pair: Pair) -> np.ndarray:
+    """The mean of each whole cell, or its first pixel's disparity where a jump crosses it."""
+    rows, cols = (side // 2 for side in pair.disparity.shape)
+    cells = np.where(pair.visible, pair.disparity, np.nan)[: 2 * rows, : 2 * cols].reshape(rows, 2, cols, 2)
+    return np.where(np.ptp(cells, axis=(1, 3)) < 2, cells.mean((1, 3)), cells[:, 0, :, 0])
+
+
 class EdgeTask(Task[Options]):
     options_type = Options
 
@@ -61,21 +66,15 @@ class EdgeTask(Task[Options]):
         return EdgeNetwork(self.options.widths)
 
     def sample(self, rng: np.random.Generator, done: float) -> dict[str, np.ndarray]:
-        return self._example(self.options.crop(self._train.draw(rng), rng), rng)
+        return self._example(self.options.crop(self._train.draw(rng), rng))
 
     def fogged_sample(self, rng: np.random.Generator, done: float, fog: Fog) -> dict[str, np.ndarray]:
-        return self._example(self.options.crop(self._train.draw(rng), rng).fogged(fog, rng), rng)
+        return self._example(self.options.crop(self._train.draw(rng), rng).fogged(fog, rng))
 
-    def _example(self, pair: Pair, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        rows, cols = (side // 2 for side in pair.disparity.shape)
-        even, shift = np.s_[: 2 * rows, : 2 * cols], rng.uniform(-1, 1) * self.options.vertical_error_px
-        moved = np.array([[1, 0, 0], [0, 1, shift]])
-        right = cv2.warpAffine(
-            pair.right, moved, (2 * cols, 2 * rows), None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE
-        )
-        coarse, fine = raw_costs(pair.left[even], right, self.options.max_disparity)
-        cells = np.where(pair.visible, pair.disparity, np.nan)[even].reshape(rows, 2, cols, 2)
-        truth = np.where(np.ptp(cells, axis=(1, 3)) < 2, cells.mean((1, 3)), cells[:, 0, :, 0])
+    def _example(self, pair: Pair) -> dict[str, np.ndarray]:
+        truth = cell_truth(pair)
+        even = np.s_[: 2 * len(truth), : 2 * truth.shape[1]]
+        coarse, fine = raw_costs(pair.left[even], pair.right[even], self.options.max_disparity)
         # Further left, part of the range lies outside the crop of the right view.
         start = self.options.max_disparity // 2
         maps = {"coarse": coarse[:, start:], "fine": fine[:, start:], "truth": truth[:, start:]}
@@ -97,7 +96,7 @@ class EdgeTask(Task[Options]):
         }
 
     def validate(self, network: nn.Module, context: Context) -> Validation:
-        matcher = StereoMatcher(VALIDATION_RANGE, backend="cpu")
+        matcher = StereoMatcher(VALIDATION_RANGE, smoothing="gradient", backend="cpu")  # no polish
 
         def match(pair: Pair) -> np.ndarray:
             return matcher(pair.left, pair.right, weights_for(network, pair.left)).pixels

@@ -19,8 +19,10 @@ _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1).as
 def raw_costs(left: np.ndarray, right: np.ndarray, max_disparity: int) -> tuple[np.ndarray, np.ndarray]:
     """Both stages' costs for each cell, as uint8: for every second disparity, and for every one."""
     one, other = reference.View(left), reference.View(right)
-    coarse = _census(one.half, other.half, reference.CENSUS, T.census)
-    coarse.append((*map(reference.gradient, (one.half, other.half)), _capped(T.gradient, T.gradient_cap)))
+    coarse = _census(one.exact, other.exact, reference.CENSUS, T.census)
+    coarse.append(
+        (*(reference.gradient(x.exact, 4) for x in (one, other)), _capped(T.gradient, T.gradient_cap))
+    )
     coarse += [(a, b, _capped(T.chroma, T.chroma_cap)) for a, b in zip(one.chroma, other.chroma, strict=True)]
     fine = _census(one.grey, other.grey, reference.FINE_CENSUS, T.fine_census)
     fine.append(

@@ -20,15 +20,29 @@ class Cropping(Record):
     """With only a size, the crop is left as it is."""
 
     size: tuple[Side, Side] = (512, 256)  # width and height; a smaller image is padded
+    zoom: Annotated[float, Field(ge=1, le=4)] = 1  # the most that a pair is enlarged
     shift_px: NonNegativeInt = 0  # half of the crops get up to this much more disparity
     upside_down: Share = 0
     grey: Share = 0
     colour: Annotated[float, Field(ge=0, le=2)] = 0  # the strength of changes in gain, tint and gamma
+    dim: Annotated[float, Field(gt=0, le=1)] = 1  # the least share of the light that is left
+    glare: Share = 0  # of the crops, which get reflections and blank patches
+    vertical_error_px: NonNegativeFloat = 0  # the most that is added to a right view
     blur: Share = 0
     noise_grey: NonNegativeFloat = 0  # the most that is added
 
     def __call__(self, pair: Pair, rng: np.random.Generator) -> Pair:
-        pair = self._cut(pair, rng)
+        pair = self._cut(pair, rng) if self.zoom == 1 else self._zoomed(pair, rng)
+        if self.glare and rng.random() < self.glare:
+            pair = _with_glare(pair, rng)
+        if self.vertical_error_px:
+            moved = np.array([[1, 0, 0], [0, 1, rng.uniform(-1, 1) * self.vertical_error_px]])
+            right = cv2.warpAffine(pair.right, moved, self.size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+            pair = replace(pair, right=right)
+        if self.dim < 1:
+            light = self.dim ** rng.random()
+            left, right = (cv2.convertScaleAbs(image, alpha=light) for image in (pair.left, pair.right))
+            pair = replace(pair, left=left, right=right)
         if rng.random() < self.upside_down:
             pair = Pair(*(x[::-1].copy() for x in (pair.left, pair.right, pair.disparity, pair.visible)))
         shared, grey, blur = rng.uniform(-1, 1, 5), rng.random() < self.grey, rng.random() < self.blur
@@ -38,6 +52,20 @@ class Cropping(Record):
             for image in (pair.left, pair.right)
         )
         return replace(pair, left=left, right=right)
+
+    def _zoomed(self, pair: Pair, rng: np.random.Generator) -> Pair:
+        least = min(
+            max(1, *np.divide(self.size, pair.disparity.shape[::-1])), self.zoom
+        )  # to need no padding
+        zoom = rng.uniform(least, self.zoom)
+        size = round(self.size[0] / zoom), round(self.size[1] / zoom)
+        cut = self.model_copy(update={"size": size})._cut(pair, rng)
+        left, right = (cv2.resize(x, self.size, interpolation=cv2.INTER_CUBIC) for x in (cut.left, cut.right))
+        disparity, visible = (
+            cv2.resize(x, self.size, interpolation=cv2.INTER_NEAREST_EXACT)
+            for x in (cut.disparity, cut.visible.view(np.uint8))
+        )
+        return Pair(left, right, disparity * np.float32(self.size[0] / size[0]), visible > 0)
 
     def _cut(self, pair: Pair, rng: np.random.Generator) -> Pair:
         (width, height), (rows, columns) = self.size, pair.disparity.shape
@@ -54,6 +82,23 @@ class Cropping(Record):
         disparity = window(pair.disparity, x, np.nan) + np.float32(shift)
         visible = window(pair.visible, x, False) & (disparity <= np.arange(width))
         return Pair(window(pair.left, x, 0), window(pair.right, x + shift, 0), disparity, visible)
+
+
+def _with_glare(pair: Pair, rng: np.random.Generator) -> Pair:
+    """In a few spots, a flat colour or another part of the picture shows, at a disparity of its own."""
+    left, right, (height, width) = pair.left, pair.right, pair.disparity.shape
+    for _ in range(rng.integers(1, 2 + height * width // 30_000)):
+        centre, axes = rng.integers((width, height)).tolist(), rng.integers((8, 6), (70, 35)).tolist()
+        spot = np.zeros((height, width), np.float32)
+        cv2.ellipse(spot, centre, axes, rng.uniform(-30, 30), 0, 360, (rng.uniform(0.4, 1),), cv2.FILLED)
+        share, shift = cv2.blur(spot, (9, 9)), -int(rng.integers(60))
+        shown = np.roll(left[::-1], rng.integers(width), 1)
+        if rng.random() < 0.5:
+            shown[:] = left[centre[1], centre[0]]
+        left = cv2.blendLinear(shown, left, share, 1 - share)
+        share, shown = np.roll(share, shift, 1), np.roll(shown, shift * rng.integers(2), 1)
+        right = cv2.blendLinear(shown, right, share, 1 - share)
+    return replace(pair, left=left, right=right)
 
 
 def _spoilt(

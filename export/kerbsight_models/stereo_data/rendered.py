@@ -9,12 +9,13 @@ from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_runtime import sim
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim.trials import Draw
+from kerbsight_runtime.sim.world import Solid
 from kerbsight_runtime.vehicle import Mount
 
 MAX_DISPARITY_SHARE = 0.18  # of the width, for the nearest object
 
 
-def rendered_pair(seed: int, size: tuple[int, int]) -> Pair:
+def rendered_pair(seed: int, size: tuple[int, int], faint: float = 0) -> Pair:
     draw = Draw("stereo training", seed)
     rig = StereoRig.ideal(size, math.radians(draw.between(60, 100)), _spread(draw, 0.08, 0.3))
     nearest_m = rig.focal_px * rig.baseline_m / (MAX_DISPARITY_SHARE * size[0])
@@ -32,13 +33,18 @@ def rendered_pair(seed: int, size: tuple[int, int]) -> Pair:
     sky = draw.pick((sim.CLEAR_SKY, sim.CLOUDY_SKY, sim.OVERCAST_SKY))
     sky = replace(sky, sun_bearing_rad=draw.angle(180), sun_elevation_rad=draw.between(0.3, 1.3))
     sensor = sim.Sensor(draw.between(0.5, 3), draw.between(-0.12, 0.12), draw.between(-0.4, 0.4))
-    shot = sim.render(sim.World(draw.solids, sky, seed), rig, mount, sim.Pose(), sensor, seed)
+    solids = [_faded(draw, each) if draw.rng.random() < faint else each for each in draw.solids]
+    shot = sim.render(sim.World(solids, sky, seed), rig, mount, sim.Pose(), sensor, seed)
     return Pair(shot.left, shot.right, shot.disparity, shot.visible, shot.kinds)
 
 
 def _spread(draw: Draw, low: float, high: float) -> float:
     """Even on a logarithmic scale."""
     return math.exp(draw.between(math.log(low), math.log(high)))
+
+
+def _faded(draw: Draw, solid: Solid) -> Solid:
+    return replace(solid, material=replace(solid.material, grain=_spread(draw, 0.004, 0.06), joint_m=0))
 
 
 def _surface(draw: Draw) -> sim.Material:

@@ -15,6 +15,7 @@ from kerbsight_export.datasets import open_dataset
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.rendered import rendered_pair
+from kerbsight_models.training.recipe import Share
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.images import to_bgr
 from kerbsight_runtime.models.preset import Record
@@ -32,6 +33,7 @@ class PairSource(Record):
     rendered: Annotated[int, Field(gt=0, le=10**6)] | None = None
     first_seed: NonNegativeInt = 0
     size: tuple[Side, Side] = (640, 384)
+    faint: Share = 0  # of the rendered surfaces, whose texture is hard to see
     limit: PositiveInt | None = None  # keep this many, evenly spread
     weight: PositiveFloat = 1  # how often this source is drawn from, against the others
 
@@ -51,7 +53,7 @@ class PairSource(Record):
         seeds = range(self.first_seed, self.first_seed + (self.rendered or 0))
         fits = len(seeds) * self.size[0] * self.size[1] <= MAX_KEPT_PIXELS
         render = cache(rendered_pair) if fits else rendered_pair
-        return [partial(render, seed, self.size) for seed in seeds]
+        return [partial(render, seed, self.size, self.faint) for seed in seeds]
 
     def _files(self, path: Path) -> list[Callable[[], Pair]]:
         samples = open_dataset(path, "stereo", self.split).samples

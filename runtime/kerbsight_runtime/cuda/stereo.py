@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
 from kerbsight_runtime.cuda.arrays import AnyArray, Image
 from kerbsight_runtime.cuda.compiler import Program
 from kerbsight_runtime.cuda.driver import Grid
-from kerbsight_runtime.cuda.edges import EdgeNetwork
 from kerbsight_runtime.cuda.gpu import the_gpu
+from kerbsight_runtime.cuda.networks import Network
 from kerbsight_runtime.cuda.stream import THREADS, Stream, blocks
 from kerbsight_runtime.results import Disparity
-from kerbsight_runtime.stereo import edges
+from kerbsight_runtime.stereo import edges, polish
 from kerbsight_runtime.stereo.reference import BAND, NEVER, OVERLAP, UNKEPT
+from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
 
 FILES = tuple(
-    f"stereo_{name}.cu" for name in ("job", "features", "edges", "search", "speckles", "refine", "finish")
+    f"stereo_{name}.cu"
+    for name in ("job", "features", "layers", "search", "speckles", "refine", "polish", "finish")
 )
 SWEEP_THREADS = 64  # small blocks spread the few, long rows over all multiprocessors
 WARP = 32
@@ -44,11 +47,17 @@ CELL_BYTES = {
     "fine": 2,
     "result": 2,
     "evidence": 2,
+    "exact": 4,
     "margins": 1,
     "sharpness": 1,
     "kept": 1,
+    "trust": 1,
 }
-OTHER_BUFFERS = ("row_costs", "costs", "across", "down", "by_step", "pixels", "valid", "confidence")
+OTHER_BUFFERS = (
+    *("row_costs", "costs", "across", "down", "by_step"),
+    *("answer", "clues", "advice", "advice_tables", "sums", "columns"),
+    *("pixels", "valid", "confidence"),
+)
 
 Launch = tuple[str, Grid, int]  # a kernel, its blocks, and the threads of each
 
@@ -88,15 +97,16 @@ class Workspace:
         sizes = CELL_BYTES | {"row_costs": 4 * words, "costs": 4 * words}
         self.buffers = {name: stream.empty((rows, cols, size), np.uint8) for name, size in sizes.items()}
         self.buffers |= {name: stream.empty((rows, cols), np.int16) for name in ("across", "down")}
-        tables, network = edges.weighing(smoothing)
+        tables, networks = numbers_for(smoothing)
         self.buffers["by_step"] = stream.resident(tables)
-        self._network = EdgeNetwork(stream, self.kernels, self.buffers, network) if network.size else None
+        self.buffers["answer"] = self.buffers["filled" if networks.size else "result"]  # free by then
         outputs = {"pixels": np.float32, "valid": bool, "confidence": np.uint8}
         self.outputs = [stream.empty(shape, dtype) for dtype in outputs.values()]
         addresses = {
             x: array.address for x, array in (*self.buffers.items(), *zip(outputs, self.outputs, strict=True))
         }
         self.job = _Match(width=shape[1], height=shape[0], cols=cols, rows=rows, **addresses)
+        self._networks = self._lay_out_networks() if networks.size else None
 
         cells, views, strips = (blocks(cols), rows, 1), (blocks(cols), rows, 2), 2 * blocks(rows, 128)
         self.opening: list[Launch] = [("halve", views, THREADS), ("describe", views, THREADS)]
@@ -113,9 +123,32 @@ class Workspace:
             ("refine_down", (blocks(cols * BAND // 2), strips, 1), THREADS),
             ("choose_fine", cells, THREADS),
             ("settle", cells, THREADS),
-            ("finish", cells, THREADS),
+            ("rate_cells", cells, THREADS),
         ]
-        self._graph = stream.capture(lambda: self.launch(self.rest))
+        self.closing: list[Launch] = [("finish", cells, THREADS)]
+        if self._networks:
+            self.rest.append(("find_clues", cells, THREADS))
+            self.closing[:0] = [
+                ("vote_across", (blocks(rows, WARP), 1, 1), WARP),
+                ("vote_down", (blocks(cols, WARP), 1, 1), WARP),
+            ]
+            self._edges = stream.capture(partial(self._networks[0].queue, self.kernels))
+        self._graph = stream.capture(self._queue_rest)
+
+    def _lay_out_networks(self) -> tuple[Network, Network]:
+        job, cells = self.job, (self.job.rows, self.job.cols)
+        first, second = (Network(self.stream, x.SHAPE, x.numbers(), cells) for x in (edges, polish))
+        first.weigh(self.buffers)
+        self.buffers |= {name: self.stream.empty((2, *cells), np.float32) for name in ("sums", "columns")}
+        job.sums, job.columns = self.buffers["sums"].address, self.buffers["columns"].address
+        job.clues, job.advice, job.advice_tables = second.inputs.address, second.maps.address, second.tables
+        return first, second
+
+    def _queue_rest(self) -> None:
+        self.launch(self.rest)
+        if self._networks:
+            self._networks[1].queue(self.kernels)
+        self.launch(self.closing)
 
     def launch(self, launches: list[Launch]) -> None:
         for name, grid, threads in launches:
@@ -123,17 +156,17 @@ class Workspace:
 
     def queue(self, left: AnyArray, right: AnyArray, weights: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.job.left, self.job.right = (self.stream.resident(view).image() for view in (left, right))
-        self.job.by_step = None if weights or self._network else self.buffers["by_step"].address
+        self.job.by_step = None if weights or self._networks else self.buffers["by_step"].address
         for name, given in zip(("across", "down"), weights or (), strict=False):
             self.stream.put(self.buffers[name], given)
         self.launch(self.opening)
-        if self._network and not weights:
-            self.stream.replay(self._network.graph)
+        if self._networks and not weights:
+            self.stream.replay(self._edges)
         self.stream.replay(self._graph)
 
 
 class CudaMatcher:
-    def __init__(self, max_disparity: int, smoothing: str = "gradient") -> None:
+    def __init__(self, max_disparity: int, smoothing: str = "learned") -> None:
         self.smoothing = smoothing
         self.max_disparity, self.stream = max_disparity, Stream(the_gpu(), urgent=True)
         self.workspace: Workspace | None = None

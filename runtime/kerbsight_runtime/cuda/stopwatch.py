@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Literal
 
@@ -14,20 +12,12 @@ Work = Literal["upload", "compute", "download"]
 
 
 class _Listener(threading.local):
+    """The work that a thread waits for is summed in its `times_ns`. Without one, no event is recorded."""
+
     times_ns: dict[Work, int] | None = None
 
 
-_listener = _Listener()
-
-
-@contextmanager
-def gpu_times_ns() -> Iterator[dict[Work, int]]:
-    """Sums the work that this thread waits for inside the block. Outside one, no event is recorded."""
-    outer, _listener.times_ns = _listener.times_ns, {}
-    try:
-        yield _listener.times_ns
-    finally:
-        _listener.times_ns = outer
+listener = _Listener()
 
 
 class Stopwatch:
@@ -39,7 +29,7 @@ class Stopwatch:
         self._laps: list[Work] = []
 
     def begin(self, work: Work) -> None:
-        if _listener.times_ns is not None and self._laps[-1:] != [work]:
+        if listener.times_ns is not None and self._laps[-1:] != [work]:
             self._record()
             self._laps.append(work)
 
@@ -47,7 +37,7 @@ class Stopwatch:
         """Wait for the stream, and tell the listener how long each lap took."""
         if self._laps:
             self._record()
-        driver, times_ns, laps, self._laps = self._gpu.driver, _listener.times_ns, self._laps, []
+        driver, times_ns, laps, self._laps = self._gpu.driver, listener.times_ns, self._laps, []
         driver.synchronize(self._stream)
         if times_ns is not None:
             for work, start, end in zip(laps, self._events, self._events[1:], strict=False):

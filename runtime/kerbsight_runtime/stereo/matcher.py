@@ -15,7 +15,8 @@ from kerbsight_runtime.cuda.transfer import adopted, to_host
 from kerbsight_runtime.errors import GateError, InputError
 from kerbsight_runtime.images import packed, to_grey
 from kerbsight_runtime.results import Disparity
-from kerbsight_runtime.stereo import edges
+from kerbsight_runtime.stereo import polish
+from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
 
 DISPARITY_LIMITS = (16, 1024)
@@ -26,7 +27,7 @@ MAX_THREADS = 256
 class StereoMatcher:
     """Disparity from a rectified pair. Every back end, vector path and thread count gives the same result.
 
-    `smoothing` takes its weights from the image's "gradient", or from the "learned" edge network.
+    `smoothing` is "learned", with the trained edge network and polish, or the faster "gradient".
     `backend` is "cuda" or "cpu"; by default the GPU, if there is one and no vector path is named.
     `vector_path` is "avx2", "neon" or "portable"; by default, the fastest that this processor has.
     """
@@ -36,7 +37,7 @@ class StereoMatcher:
         max_disparity: int = 128,
         threads: int = 1,
         *,
-        smoothing: str = "gradient",
+        smoothing: str = "learned",
         backend: str = "auto",
         vector_path: str | None = None,
     ) -> None:
@@ -47,9 +48,9 @@ class StereoMatcher:
         if self.vector_path not in paths:
             raise InputError(f"this processor has no vector path {vector_path!r}, only {' and '.join(paths)}")
         self.smoothing = smoothing
-        self._tables, network = edges.weighing(smoothing)
+        self._tables, networks = numbers_for(smoothing)
         self._kernel = _stereo.Matcher(
-            self.vector_path, self.max_disparity, self.threads, TUNING.pack(), network
+            self.vector_path, self.max_disparity, self.threads, TUNING.pack(), networks
         )
         self.backend = stereo_backend("cpu" if vector_path and backend == "auto" else backend)
         self._on_gpu = CudaMatcher(self.max_disparity, smoothing) if self.backend == "cuda" else None
@@ -84,6 +85,13 @@ class StereoMatcher:
         maps = np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, np.uint8)
         self._kernel.match(packed(left), packed(right), across, down, weights is None, *maps)
         return Disparity(*maps, self.max_disparity)
+
+    def clues(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """To train the polish, on the CPU: its inputs and then the unpolished result, as planes of cells."""
+        height, width = self(left, right).pixels.shape
+        planes = np.empty((polish.SHAPE.inputs + 1, (height + 1) // 2, (width + 1) // 2), np.int16)
+        self._kernel.copy_clues(planes)
+        return planes
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -23,7 +24,25 @@ CENSUS = [(y, x) for y in range(-2, 3) for x in range(-2, 3) if y or x]
 FINE_CENSUS = [(-1, -1), (-1, 1), (1, -1), (1, 1), (0, -2), (0, -1), (0, 1), (0, 2)]
 
 
-def match(left: Array, right: Array, max_disparity: int, across: Array, down: Array) -> Disparity:
+class Cells(NamedTuple):
+    """What the two searches found."""
+
+    result: Array
+    confidence: Array
+    centre: Array  # the first one's answer, filled
+    margin: Array
+    kept: Array
+    sharpness: Array  # the second one's lead
+
+
+def match(
+    left: Array,
+    right: Array,
+    max_disparity: int,
+    across: Array,
+    down: Array,
+    polish: Callable[[View, View, Cells], Array] | None = None,
+) -> Disparity:
     """`across` and `down` are Q15 weights between each cell and the one to its left, and above it."""
     one, other = View(left), View(right)
     coarse, margin, kept, claimed = search(one, other, (max_disparity + 1) // 2, across, down)
@@ -32,10 +51,13 @@ def match(left: Array, right: Array, max_disparity: int, across: Array, down: Ar
     tall = median(filled, [(y, 0) for y in (-4, -2, 0, 2, 4)])
     centre = np.where(kept, median(filled), tall)
     fine, sharpness = refine(one, other, centre, max_disparity, across, down)
-    result, kept = median(fine), sharpness >= np.where(kept, T.min_sharpness, T.sure_sharpness)
+    result, sharp = median(fine), sharpness >= np.where(kept, T.min_sharpness, T.sure_sharpness)
+    cells = Cells(result, rate(result, margin, sharpness, sharp), centre, margin, kept, sharpness)
     height, width = left.shape[:2]
-    confidence = doubled(rate(result, margin, sharpness, kept))[:height, :width].astype(np.uint8)
-    pixels = (enlarged(result)[:height, :width] / 256).astype(np.float32)
+    confidence = doubled(cells.confidence)[:height, :width].astype(np.uint8)
+    pixels = (enlarged(polish(one, other, cells) if polish else result)[:height, :width] / 256).astype(
+        np.float32
+    )
     return Disparity(pixels, confidence >= T.min_confidence, confidence, max_disparity)
 
 
@@ -50,8 +72,9 @@ class View:
         image = np.pad(image, ((0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)), "edge")
         blue, green, red = np.broadcast_to(image, (*image.shape[:2], 3)).transpose(2, 0, 1)
         self.grey = (((blue + red + 1) >> 1) + green + 1) >> 1
-        self.half = halved(self.grey)
-        self.colour = [halved(channel) for channel in (blue, green, red)]
+        self.exact = halved(self.grey)  # in sixteenths of a level: rounding would erase faint texture
+        self.half = (self.exact + 8) >> 4
+        self.colour = [(halved(channel) + 8) >> 4 for channel in (blue, green, red)]
         self.chroma = [(self.colour[c] - self.colour[1] + 256) >> 1 for c in (0, 2) if image.shape[2] == 3]
 
     def steps(self) -> list[Array]:
@@ -65,8 +88,8 @@ def search(left: View, right: View, levels: int, across: Array, down: Array) -> 
     Gives the winner, its lead, whether it is credible, and whether a right cell chose this one.
     """
     level, x = np.arange(levels), np.arange(left.half.shape[1])
-    cost = census_cost(left.half, right.half, CENSUS, level) * T.census
-    cost += difference(gradient(left.half), gradient(right.half), level, T.gradient_cap) * T.gradient
+    cost = census_cost(left.exact, right.exact, CENSUS, level) * T.census
+    cost += difference(gradient(left.exact, 4), gradient(right.exact, 4), level, T.gradient_cap) * T.gradient
     for one, other in zip(left.chroma, right.chroma, strict=True):
         cost += difference(one, other, level, T.chroma_cap) * T.chroma
 
@@ -213,15 +236,15 @@ def shifted(right: Array, disparities: Array, blank: int) -> Array:
     return np.where(x >= 0, right[np.arange(len(right))[:, None, None], np.maximum(x, 0)], blank)
 
 
-def gradient(grey: Array) -> Array:
+def gradient(grey: Array, shift: int = 1) -> Array:
     step = near(grey, 0, 1) - near(grey, 0, -1)
     sobel = near(step, -1, 0) + 2 * step + near(step, 1, 0)
-    return np.clip((sobel >> 1) + 128, 0, 255)
+    return np.clip((sobel >> shift) + 128, 0, 255)
 
 
 def halved(plane: Array) -> Array:
     rows = plane[::2] + plane[1::2]
-    return (near(rows, 0, -1) + 3 * rows + 3 * near(rows, 0, 1) + near(rows, 0, 2) + 8)[:, ::2] >> 4
+    return (near(rows, 0, -1) + 3 * rows + 3 * near(rows, 0, 1) + near(rows, 0, 2))[:, ::2]
 
 
 def doubled(cells: Array) -> Array:

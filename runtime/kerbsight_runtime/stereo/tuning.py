@@ -15,21 +15,21 @@ class Tuning:
 
     census: int = 4  # the cost of each census bit that differs
     gradient: int = 3  # the cost of each unit of difference in the horizontal gradient ...
-    gradient_cap: int = 9  # ... up to this many units, at most 15
+    gradient_cap: int = 10  # ... up to this many units, at most 15
     chroma: int = 1  # the same for blue less green, and red less green
     chroma_cap: int = 8
-    slant: int = 40  # the smoothed cost of stepping one level between two rows
+    slant: int = 60  # the smoothed cost of stepping one level between two rows
     margin_floor: int = 200  # keeps a lead over a rival whose own cost is near zero from counting for much
     min_margin: int = 4  # the least lead over the best rival, in 255ths of the rival's cost
     speckle_step: int = 24  # neighbours this close in disparity are one patch
     speckle_mass: int = 3000  # the least sum of leads in a patch
     fine_census: int = 2  # the second stage's costs, for each of a cell's four pixels
-    fine_gradient: int = 1
-    fine_gradient_cap: int = 15
+    fine_gradient: int = 2
+    fine_gradient_cap: int = 6
     fine_across: int = 32500  # Q15 factors from the first stage's weights to the second's
     fine_down: int = 20000
     prior: int = 50  # the smoothed cost of each sixteenth of a pixel away from the first stage's answer ...
-    prior_cap: int = 48  # ... up to this many
+    prior_cap: int = 32  # ... up to this many
     min_sharpness: int = 4  # under this lead in the second stage, a cell is blank and only echoes others
     sure_sharpness: int = 55  # a filled cell whose second match is this sharp counts as measured after all
     agree_step: int = 40  # a neighbour this close in disparity agrees ...
@@ -40,6 +40,7 @@ class Tuning:
     min_confidence: int = 162  # from here on a pixel is valid
     thin_step: int = 32  # a thin thing stands out by more than this on both sides
     thin_margin: int = 30  # and its second match is at least this sharp
+    polish_reach: int = 24  # the most that the polish may move a valid cell
 
     def pack(self) -> bytes:
         return np.array(astuple(self), np.int32).tobytes()

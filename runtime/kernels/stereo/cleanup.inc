@@ -77,7 +77,7 @@ void smooth(const Job& job, int begin, int end, i16* scratch) {
 
 // Confidence is the share of 7x7 neighbours that agree, plus both winners' leads. A thin thing has few
 // neighbours of its own, so it passes on a sharp match if it stands out on both sides and runs on along itself.
-KS_INLINE void rate(const Job& job, int y, i16* votes) {
+KS_INLINE void rate_row(const Job& job, int y, i16* votes) {
   const Tuning t = job.tuning;
   const int cols = job.cols;
   const i16* own = job.result[y];
@@ -113,21 +113,24 @@ KS_INLINE void rate(const Job& job, int y, i16* votes) {
   }
 }
 
+void rate(const Job& job, int begin, int end, i16* scratch) {
+  for (int y = begin; y < end; ++y) rate_row(job, y, scratch);
+}
+
 // Bilinear between cells, except across a jump.
 KS_INLINE float enlarged(int own, int column, int next_column) {
   const int change = 3 * column + next_column - 16 * own;
   return float(16 * own + (change & -int(__builtin_abs(change) < 160))) / 256;
 }
 
-void judge(const Job& job, int begin, int end, i16* scratch) {
+void enlarge(const Job& job, int begin, int end, i16*) {
   const int cols = job.cols, width = job.width;
   const u8 pass = u8(job.tuning.min_confidence);
   for (int y = begin; y < end; ++y) {
-    rate(job, y, scratch);
     const u8* trust = job.trust[y];
-    const i16* own = job.result[y];
+    const i16* own = job.answer[y];
     for (int row = 2 * y; row < min(2 * y + 2, job.height); ++row) {
-      const i16* near = job.result[row % 2 ? y + 1 : y - 1];
+      const i16* near = job.answer[row % 2 ? y + 1 : y - 1];
       const auto column = [&](int x) { return 3 * own[x] + near[x]; };
       float* pixels = job.pixels + size_t(row) * width;
       u8* confidence = job.confidence + size_t(row) * width;

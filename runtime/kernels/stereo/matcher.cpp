@@ -48,8 +48,13 @@ void run(const std::vector<Task>& phases, int strips, int workers) {
   for (std::thread& helper : helpers) helper.join();
 }
 
-constexpr int kWidths[] = {4, 8, 8, 8, 8};  // channels at each scale of the edge network
-constexpr size_t kNetworkSize = 512 + 4 * 28 + 8 * 37 + 7 * 8 * 73 + 4 * 18 + 16;
+constexpr size_t kScales = 5, kTables = 512;  // each network's layers follow two tables of 256
+
+constexpr size_t numbers_of(int inputs, int finest, int maps) {
+  constexpr int wide = kMaxChannels;
+  return kTables + finest * (1 + 9 * inputs) + wide * (1 + 9 * finest) + (2 * kScales - 3) * wide * (1 + 9 * wide) +
+         maps * ((kScales - 1) * (1 + wide) + 1 + finest + inputs);
+}
 
 // The left view's largest colour step between each cell of row y and the one at (dx, dy) from it.
 void colour_steps(const Job& job, int y, int dx, int dy, u8* __restrict steps) {
@@ -82,8 +87,8 @@ std::vector<const Path*> available_paths() {
 }
 
 Matcher::Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning,
-                 std::vector<i16> network)
-    : threads_(threads), network_(std::move(network)) {
+                 std::vector<i16> networks)
+    : threads_(threads), numbers_(std::move(networks)) {
   for (const Path* candidate : available_paths()) {
     if (path == candidate->name) path_ = candidate;
   }
@@ -91,7 +96,9 @@ Matcher::Matcher(const std::string& path, int max_disparity, int threads, const 
   if (max_disparity < kBand || max_disparity > 2 * kMaxLevels || threads < 1) {
     throw std::invalid_argument("max_disparity or threads is out of range");
   }
-  if (!network_.empty() && network_.size() != kNetworkSize) throw std::invalid_argument("not an edge network");
+  if (!numbers_.empty() && numbers_.size() != numbers_of(3, 4, 2) + numbers_of(kClues, kMaxChannels, 3)) {
+    throw std::invalid_argument("not the numbers of the two networks");
+  }
   job_.tuning = tuning;
   job_.max_disparity = max_disparity;
   job_.levels = (max_disparity + 1) / 2;
@@ -114,6 +121,7 @@ void Matcher::allocate(int width, int height, int channels) {
   for (View& view : job.view) {
     view.grey = plane<u8>(2 * cols, 2 * rows);
     view.half = plane<u8>(cols, rows);
+    view.exact = plane<i16>(cols, rows);
     for (int i = 0; i < 2; ++i) view.fine[i] = plane<u8>(2 * cols + job.max_disparity, 2 * rows, i < 1 ? 0 : 128);
     for (auto& colour : view.colour) colour = plane<u8>(cols, rows);
     for (int i = 0; i < 6; ++i) view.code[i] = plane<u8>(cols + job.lanes, rows, i < 3 ? 0 : 128);
@@ -123,7 +131,14 @@ void Matcher::allocate(int width, int height, int channels) {
   }
   for (auto* bytes : {&job.margin, &job.kept, &job.claimed, &job.sharpness, &job.trust}) *bytes = plane<u8>(cols, rows);
   speckles_.resize(job);
-  if (!network_.empty()) lay_out_network();
+  job.answer = job.result;
+  if (!numbers_.empty()) {
+    job.advice_tables = lay_out(edges_, numbers_.data() + kTables, 3, 4, 2);
+    lay_out(polish_, job.advice_tables + kTables, kClues, kMaxChannels, 3);
+    job.clues = polish_.front().second.in, job.advice = polish_.back().second.out;
+    job.answer = job.filled;  // no stage reads it by then
+    for (auto* floats : {job.sums, job.sums + 1, job.columns, job.columns + 1, &job.ties}) *floats = plane<float>(cols, rows);
+  }
   // The strips depend on the height alone, so that any number of threads gives the same result.
   strips_ = 2 * ((rows + 127) / 128);
   for (int worker = 0; worker < std::min(threads_, strips_); ++worker) {
@@ -132,44 +147,43 @@ void Matcher::allocate(int width, int height, int channels) {
   job.width = width, job.height = height, job.channels = channels;
 }
 
-// The layers take their weights in turn, after the two tables that give the inputs.
-void Matcher::lay_out_network() {
-  layers_.clear();
-  const i16* weights = network_.data() + 512;
+// The layers take their weights in turn. Returns where those end.
+const i16* Matcher::lay_out(Network& network, const i16* weights, int inputs, int finest, int maps) {
+  network.clear();
   const auto add = [&](LayerStage stage, const Layer& from, int outputs, int shrink, int taps) -> Layer& {
     Layer layer{{}, {}, from.outputs, outputs, (from.cols + shrink - 1) / shrink, weights, nullptr};
     std::copy_n(from.out, from.outputs, layer.in);
     std::generate_n(layer.out, outputs, [&] { return plane<i16>(layer.cols, (from.out[0].rows + shrink - 1) / shrink); });
     if (taps) weights += outputs * (1 + taps * layer.inputs);
-    return layers_.emplace_back(stage, layer).second;
+    return network.emplace_back(stage, layer).second;
   };
-  Layer input{{}, {}, 0, 3, job_.cols, nullptr, nullptr};
-  std::generate_n(input.out, 3, [&] { return plane<i16>(job_.cols, job_.rows); });
-  std::vector<Layer> scales;
-  for (int width : kWidths) {
-    const Layer* from = &input;
-    if (!scales.empty()) from = &add(path_->convolve, add(path_->pool, scales.back(), scales.back().outputs, 2, 0), width, 1, 9);
-    scales.push_back(add(path_->convolve, *from, width, 1, 9));
+  Layer input{{}, {}, 0, inputs, job_.cols, nullptr, nullptr};
+  std::generate_n(input.out, inputs, [&] { return plane<i16>(job_.cols, job_.rows); });
+  std::vector<Layer> scales{add(path_->convolve, input, finest, 1, 9)};
+  while (scales.size() < kScales) {
+    const Layer& pooled = add(path_->pool, scales.back(), scales.back().outputs, 2, 0);
+    scales.push_back(add(path_->convolve, add(path_->convolve, pooled, kMaxChannels, 1, 9), kMaxChannels, 1, 9));
   }
-  std::copy_n(input.out, 3, scales[0].out + scales[0].outputs);  // the finest maps also see the inputs
-  scales[0].outputs += 3;
+  std::copy_n(input.out, inputs, scales[0].out + finest);  // the finest maps also see the inputs
+  scales[0].outputs += inputs;
   const Plane<i16>* coarser = nullptr;
   for (auto scale = scales.rbegin(); scale != scales.rend(); ++scale) {
-    Layer& maps = add(path_->gather, *scale, 2, 1, 1);
-    maps.coarser = coarser;
-    coarser = maps.out;
+    Layer& gathered = add(path_->gather, *scale, maps, 1, 1);
+    gathered.coarser = coarser;
+    coarser = gathered.out;
   }
+  return weights;
 }
 
 // Fills the weight maps, or with a network its inputs.
 void Matcher::weigh(const Request& request, int begin, int end, u8* steps) {
-  const Plane<i16>* inputs = layers_.empty() ? nullptr : layers_.front().second.in;
+  const Plane<i16>* inputs = edges_.empty() ? nullptr : edges_.front().second.in;
   for (int y = begin; y < end; ++y) {
     colour_steps(job_, y, -1, 0, steps);
-    look_up(inputs ? network_.data() : request.across, steps, job_.cols, inputs ? inputs[0][y] : across_[y]);
+    look_up(inputs ? numbers_.data() : request.across, steps, job_.cols, inputs ? inputs[0][y] : across_[y]);
     colour_steps(job_, y, 0, -1, steps);
-    look_up(inputs ? network_.data() : request.down, steps, job_.cols, inputs ? inputs[1][y] : down_[y]);
-    if (inputs) look_up(network_.data() + 256, job_.view[0].half[y], job_.cols, inputs[2][y]);
+    look_up(inputs ? numbers_.data() : request.down, steps, job_.cols, inputs ? inputs[1][y] : down_[y]);
+    if (inputs) look_up(numbers_.data() + 256, job_.view[0].half[y], job_.cols, inputs[2][y]);
   }
 }
 
@@ -213,26 +227,60 @@ void Matcher::match(const Request& request) {
     u8* __restrict strength = reinterpret_cast<u8*>(scratch);
     for (int y = begin, cols = job.cols; y < end; ++y) {
       for (int map = 0; map < 2; ++map) {
-        const i16* edges = layers_.back().second.out[map][y];
+        const i16* edges = edges_.back().second.out[map][y];
         for (int x = 0; x < cols; ++x) strength[x] = u8(std::clamp<i16>(i16((edges[x] >> 5) + 128), 0, 255));
         look_up(map ? request.down : request.across, strength, cols, map ? down_[y] : across_[y]);
       }
     }
   };
 
+  const auto find_clues = [&](const Job&, int begin, int end, i16* scratch) {
+    u8* steps = reinterpret_cast<u8*>(scratch);
+    for (int y = begin; y < end; ++y) {
+      for (int down = 0; down < 2; ++down) {
+        colour_steps(job, y, down - 1, -down, steps);
+        std::copy_n(steps, job.cols, job.clues[down][y]);
+      }
+    }
+    path_->describe_result(job, begin, end, scratch);
+  };
+  const auto vote_down = [&](int strip, int worker) {
+    const int begin = job.cols * strip / strips_, end = job.cols * (strip + 1) / strips_;
+    if (begin < end) path_->vote_down(job, begin, end, scratch_[worker]);
+  };
+
   std::vector<Task> phases{on_rows(path_->shrink), on_rows(describe)};
-  if (request.from_edges && !layers_.empty()) {
-    for (const auto& step : layers_) {
+  const auto add_layers = [&](const Network& network) {
+    for (const auto& step : network) {
       phases.push_back([&](int strip, int worker) {
         const int rows = step.second.out[0].rows;
         step.first(step.second, rows * strip / strips_, rows * (strip + 1) / strips_, scratch_[worker]);
       });
     }
+  };
+  if (request.from_edges && !edges_.empty()) {
+    add_layers(edges_);
     phases.push_back(on_rows(from_network));
   }
   phases.insert(phases.end(), {on_rows(search), seams, on_rows(fill), on_rows(path_->settle), on_rows(path_->refine),
-                               on_rows(path_->smooth), on_rows(path_->judge)});
+                               on_rows(path_->smooth), on_rows(path_->rate)});
+  if (!polish_.empty()) {
+    phases.push_back(on_rows(find_clues));
+    add_layers(polish_);
+    phases.insert(phases.end(), {on_rows(path_->vote_across), vote_down});
+  }
+  phases.push_back(on_rows(path_->enlarge));
   run(phases, strips_, int(scratch_.size()));
+}
+
+void Matcher::copy_clues(i16* out, int rows, int cols) {
+  std::lock_guard lock(turn_);
+  if (!job_.width || polish_.empty() || rows != job_.rows || cols != job_.cols) {
+    throw std::invalid_argument("the last match has no clues of this size");
+  }
+  for (int i = 0; i <= kClues; ++i) {
+    for (int y = 0; y < rows; ++y) out = std::copy_n((i < kClues ? job_.clues[i] : job_.result)[y], cols, out);
+  }
 }
 
 }  // namespace kerbsight::stereo

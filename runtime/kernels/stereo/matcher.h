@@ -28,14 +28,18 @@ struct Request {
 
 class Matcher {
  public:
-  // `network` holds the edge network's numbers, or nothing if colour steps alone give the weights.
-  Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning, std::vector<i16> network);
+  // `networks` holds the edge network's numbers and then the polishing network's, or nothing for neither.
+  Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning, std::vector<i16> networks);
   // Calls from several threads take turns.
   void match(const Request& request);
+  // What the polish was given in the last match: each clue and then the result, as planes of cells.
+  void copy_clues(i16* out, int rows, int cols);
 
  private:
+  using Network = std::deque<std::pair<LayerStage, Layer>>;
+
   void allocate(int width, int height, int channels);
-  void lay_out_network();
+  const i16* lay_out(Network& network, const i16* weights, int inputs, int finest, int maps);
   void weigh(const Request& request, int begin, int end, u8* steps);
   template <class T>
   Plane<T> plane(int cols, int rows, u8 fill = 0);
@@ -44,8 +48,8 @@ class Matcher {
   int threads_, strips_ = 0;
   Job job_{};
   Plane<i16> across_{}, down_{};
-  std::vector<i16> network_;
-  std::deque<std::pair<LayerStage, Layer>> layers_;
+  std::vector<i16> numbers_;
+  Network edges_, polish_;
   Speckles speckles_;
   std::vector<std::vector<u8>> memory_;
   std::vector<i16*> scratch_;

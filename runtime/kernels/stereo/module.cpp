@@ -49,12 +49,15 @@ NB_MODULE(_stereo, module) {
   nb::class_<Matcher>(module, "Matcher")
       .def("__init__",
            [](Matcher* self, const std::string& path, int max_disparity, int threads, nb::bytes packed,
-              Weights network) {
+              Weights networks) {
              Tuning tuning;
              if (packed.size() != sizeof tuning) throw nb::value_error("the tuning has the wrong size");
              std::memcpy(&tuning, packed.c_str(), sizeof tuning);
              new (self) Matcher(path, max_disparity, threads, tuning,
-                                {network.data(), network.data() + network.size()});
+                                {networks.data(), networks.data() + networks.size()});
            })
-      .def("match", match);
+      .def("match", match)
+      .def("copy_clues", [](Matcher& self, nb::ndarray<i16, nb::shape<kClues + 1, -1, -1>, nb::c_contig> out) {
+        self.copy_clues(out.data(), int(out.shape(1)), int(out.shape(2)));
+      });
 }

@@ -48,11 +48,13 @@ KS_INLINE int lead(int best, int rival, int floor) { return int(float(255 * (riv
 constexpr i16 kLanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
 #include "features.inc"
-#include "edges.inc"
+#include "layers.inc"
 #include "search.inc"
 #include "refine.inc"
 #include "cleanup.inc"
+#include "polish.inc"
 
 constexpr Path path(const char* name) {
-  return {name, shrink, describe, search, fill, settle, refine, smooth, judge, convolve, pool, gather};
+  return {name, shrink, describe, search, fill, settle, refine, smooth, rate, describe_result, vote_across, enlarge,
+          vote_down, convolve, pool, gather};
 }

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerbsight_runtime import _stereo
-from kerbsight_runtime.stereo import edges, reference
+from kerbsight_runtime.stereo import edges, polish, reference
 from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
 
 KERNELS = Path(__file__).parents[3] / "runtime/kernels/stereo"
@@ -53,7 +54,8 @@ def case(height, width, channels, max_disparity, source):
     if source == "given":
         drawn = np.random.default_rng(1).choice([0, 9000, 26000, 30000, ONE], (2, *weights[0].shape))
         weights = tuple(drawn.astype(np.int16))
-    return left, right, weights, reference.match(left, right, max_disparity, *weights)
+    last = None if source == "gradient" else polish.polished
+    return left, right, weights, reference.match(left, right, max_disparity, *weights, last)
 
 
 def assert_same(result, expected):
@@ -90,9 +92,17 @@ def test_a_real_pair_matches_the_reference(data):
     left, right = (
         cv2.imread(str(data / f"kitti2015/image_{n}/000003_10.png"))[150:290, 600:1050] for n in (2, 3)
     )
-    assert_same(
-        StereoMatcher()(left, right), reference.match(left, right, 128, *reference.edge_weights(left))
-    )
+    expected = reference.match(left, right, 128, *edges.learned_weights(left), polish.polished)
+    assert_same(StereoMatcher()(left, right), expected)
+
+
+def test_the_polish_moves_no_measured_pixel_far_and_makes_none_valid():
+    left, right, weights, polished = case(*CASES[0])
+    plain = reference.match(left, right, CASES[0][3], *weights)
+    np.testing.assert_array_equal(polished.valid, plain.valid)
+    moved_px = abs(polished.pixels - plain.pixels)
+    assert moved_px[~plain.valid].max() > 3
+    assert moved_px[plain.valid].max() <= TUNING.polish_reach / 16 + 2 * 160 / 256  # both may be blended
 
 
 def test_no_sum_of_costs_can_overflow_a_byte():
@@ -110,11 +120,11 @@ def build(folder, compiler, *flags):
 
 
 def test_neon_matches_the_reference(program, tmp_path):
-    driver = build(tmp_path, program("aarch64-linux-gnu-g++"), "-O3", "-static")
+    driver = build(tmp_path, program("aarch64-linux-gnu-g++"), "-O3", "-ffp-contract=off", "-static")
     for each in CASES:
         left, right, weights, expected = case(*each)
         given = each[4] == "given"
-        tables, network = edges.weighing("learned" if given else each[4])
+        tables, network = numbers_for("learned" if given else each[4])
         head = np.int32([*each[:4], weights[0].size * given, network.size])
         arrays = (network, *(weights if given else tables), left, right)
         job = head.tobytes() + TUNING.pack() + b"".join(array.tobytes() for array in arrays)

@@ -24,24 +24,25 @@ KERNEL(halve, Match) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) colour |= unsigned(sums[i] >> 4) << 8 * i;
   job.colours[view * job.cells() + y * job.cols + x] = colour;
+  job.exact[view * job.cells() + y * job.cols + x] = sums[0] - 8;
 }
 
 // `at(y, x)` is the grey level at this offset.
 template <class At>
-INLINE unsigned gradient(At at) {
+INLINE unsigned gradient(At at, int shift) {
   const int sobel = at(-1, 1) - at(-1, -1) + 2 * (at(0, 1) - at(0, -1)) + at(1, 1) - at(1, -1);
-  return clamped((sobel >> 1) + 128, 0, 255);
+  return clamped((sobel >> shift) + 128, 0, 255);
 }
 
-INLINE uint2 cell_features(const Match& job, const unsigned* colours, int y, int x) {
-  const auto at = [&](int down, int across) { return byte_of(job.near(colours, y + down, x + across), 0); };
+INLINE uint2 cell_features(const Match& job, const unsigned* colours, const short* exact, int y, int x) {
+  const auto at = [&](int down, int across) -> int { return job.near(exact, y + down, x + across); };
   unsigned census = 0;
 #pragma unroll
   for (int i = 0; i < 25; ++i) census = census << 1 | (at(i / 5 - 2, i % 5 - 2) < at(0, 0));
   const unsigned own = job.near(colours, y, x);
   const int blue = (byte_of(own, 1) - byte_of(own, 2) + 256) >> 1,
             red = (byte_of(own, 3) - byte_of(own, 2) + 256) >> 1;
-  return make_uint2(census, gradient(at) | blue << 8 | red << 16);
+  return make_uint2(census, gradient(at, 4) | blue << 8 | red << 16);
 }
 
 // The census in byte 0 and the gradient in byte 2.
@@ -55,7 +56,7 @@ INLINE unsigned pixel_features(const Match& job, const Byte* grey, int y, int x)
   unsigned census = 0;
 #pragma unroll
   for (int i = 0; i < 8; ++i) census = census << 1 | (around[i] < at(0, 0));
-  return census | gradient(at) << 16;
+  return census | gradient(at, 1) << 16;
 }
 
 INLINE int colour_step(unsigned one, unsigned other) {
@@ -69,7 +70,7 @@ KERNEL(describe, Match) {
   const int cell = y * job.cols + x, first = view * job.cells();
   const unsigned* colours = job.colours + first;
   const Byte* grey = job.grey + Index(first) * 4;
-  job.features[first + cell] = cell_features(job, colours, y, x);
+  job.features[first + cell] = cell_features(job, colours, job.exact + first, y, x);
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     job.fine_features[2 * (first + cell) + i] =

@@ -37,12 +37,16 @@ INLINE int rate(const Match& job, int y, int x) {
   return clamped(T_AGREE_WEIGHT * votes + leads, thin ? T_MIN_CONFIDENCE : 0, 255);
 }
 
+KERNEL(rate_cells, Match) {
+  if (thread_x() < job.cols) job.trust[blockIdx.y * job.cols + thread_x()] = rate(job, blockIdx.y, thread_x());
+}
+
 // Each of the cell's pixels is bilinear, except across a jump.
 KERNEL(finish, Match) {
   const int x = thread_x(), y = blockIdx.y;
   if (x >= job.cols) return;
-  const int confidence = rate(job, y, x);
-  const auto at = [&](int down, int across) -> int { return job.near(job.result, y + down, x + across); };
+  const int confidence = job.trust[y * job.cols + x];
+  const auto at = [&](int down, int across) -> int { return job.near(job.answer, y + down, x + across); };
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int row = 2 * y + i / 2, column = 2 * x + i % 2, down = i / 2 ? 1 : -1, across = i % 2 ? 1 : -1;

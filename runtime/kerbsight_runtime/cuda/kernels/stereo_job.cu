@@ -19,10 +19,14 @@ struct Match {
   unsigned* ties_down;    // the same, to the cell above
   unsigned *fine_rows, *fine_costs;
   short *coarse, *filled, *centres, *fine, *result, *evidence;
-  Byte *margins, *sharpness, *kept;
+  short* exact;  // each view: the grey of a cell before rounding, in sixteenths
+  Byte *margins, *sharpness, *kept, *trust;
   unsigned *row_costs, *costs;  // WORDS for each cell: smoothed along rows, and then along columns too
   short *across, *down;
   const short* by_step;  // both weight tables; null if the caller filled `across` and `down`
+  short *answer, *clues;        // `result` or what the polish makes of it, and the polishing network's inputs
+  const short *advice, *advice_tables;  // its three outputs; 256 roots of votes, then 256 Q15 ties
+  float *sums, *columns;        // two planes each: of votes times disparity, and of votes
   float* pixels;
   Byte *valid, *confidence;
   int width, height, cols, rows;

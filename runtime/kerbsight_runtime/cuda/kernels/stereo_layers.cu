@@ -1,4 +1,4 @@
-// The edge network, in 16-bit integers: a thread for each cell, and blockIdx.z is the output channel.
+// The layers of both networks, in 16-bit integers: a thread for each cell, and blockIdx.z is the output channel.
 
 struct Layer {
   const short* in;  // planes of in_rows x in_cols
@@ -42,12 +42,12 @@ KERNEL(edge_pool, Layer) {
   job.own() = max(pair(2 * y), pair(2 * y + 1));
 }
 
-// A scale's two edge maps: a mix of its channels, plus the maps of the scale below at twice their size.
+// A scale's maps: a mix of its channels, plus the maps of the scale below at twice their size.
 KERNEL(edge_gather, Layer) {
   const int x = thread_x(), y = blockIdx.y, map = blockIdx.z;
   if (x >= job.cols) return;
   int sum = job.weights[map];
-  for (int plane = 0; plane < job.inputs; ++plane) sum += scale(job.at(plane, y, x), job.weights[2 + 2 * plane + map]);
+  for (int plane = 0; plane < job.inputs; ++plane) sum += scale(job.at(plane, y, x), job.weights[gridDim.z * (1 + plane) + map]);
   if (job.coarser) {
     const int rows = (job.rows + 1) / 2, cols = (job.cols + 1) / 2, down = y % 2 ? 1 : -1, across = x % 2 ? 1 : -1;
     const auto at = [&](int i, int j) -> int {

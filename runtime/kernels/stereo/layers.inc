@@ -1,4 +1,4 @@
-// The edge network, in 16-bit integers. kerbsight_runtime/stereo/edges.py states it.
+// The layers of both networks, in 16-bit integers. kerbsight_runtime/stereo/pyramid.py states them.
 // Sums are kept negated, because `sub` wraps around and so does not depend on the order of the terms.
 
 // Writes each weight as a whole vector, which spares the inner loops a broadcast.
@@ -12,7 +12,7 @@ void convolve_rows(const Layer& layer, int begin, int end, i16* scratch) {
   const int taps = 9 * layer.inputs, cols = layer.cols;
   const i16 *bias = spread(layer.weights, kOut * (1 + taps), scratch), *weights = bias + 16 * kOut;
   for (int y = begin; y < end; ++y) {
-    const i16* rows[3 * kMaxChannels];
+    const i16* rows[3 * kMaxInputs];
     for (int i = 0; i < 3 * layer.inputs; ++i) rows[i] = layer.in[i / 3][y + i % 3 - 1] - 1;
     for (int x = 0; x < cols; x += 16) {
       Words sums[kOut];
@@ -50,10 +50,10 @@ void pool(const Layer& layer, int begin, int end, i16*) {
   }
 }
 
-// A scale's two edge maps: a mix of its channels, plus the maps of the scale below at twice their size.
+// A scale's maps: a mix of its channels, plus the maps of the scale below at twice their size.
 void gather(const Layer& layer, int begin, int end, i16*) {
-  const int cols = layer.cols;
-  for (int o = 0; o < 2; ++o) {
+  const int cols = layer.cols, maps = layer.outputs;
+  for (int o = 0; o < maps; ++o) {
     for (int y = begin; y < end; ++y) {
       i16* out = layer.out[o][y];
       const i16 bias = layer.weights[o];
@@ -69,7 +69,7 @@ void gather(const Layer& layer, int begin, int end, i16*) {
         for (int x = 0; x < cols; ++x) out[x] = bias;
       }
       for (int c = 0; c < layer.inputs; ++c) {
-        const Words weight = words(layer.weights[2 + 2 * c + o]);
+        const Words weight = words(layer.weights[maps * (1 + c) + o]);
         const i16* in = layer.in[c][y];
         for (int x = 0; x < cols; x += 16) store(out + x, sub(load(out + x), sub(words(0), scale(load(in + x), weight))));
       }

@@ -1,4 +1,4 @@
-"""The matcher's edge network on the GPU, as one graph. `stereo.edges` is the algorithm."""
+"""The matcher's two networks on the GPU. `stereo.pyramid` is the algorithm."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from kerbsight_runtime.cuda.arrays import DeviceArray
 from kerbsight_runtime.cuda.stream import Stream, blocks
-from kerbsight_runtime.stereo.edges import WIDTHS
+from kerbsight_runtime.stereo.pyramid import Shape
+
+TABLES = 512  # numbers before the layers'
 
 
 class _Layer(ctypes.Structure):
@@ -30,42 +32,43 @@ class _Planes(NamedTuple):
         return _Planes(self.address + 2 * first * self.rows * self.cols, count, self.rows, self.cols)
 
 
-class EdgeNetwork:
-    """Fills the matcher's buffers `across` and `down` from its `colours`."""
+class Network:
+    """One network's planes, and the launches that lead from its `inputs` to its `maps`."""
 
-    def __init__(
-        self, stream: Stream, kernels: Any, buffers: Mapping[str, DeviceArray], numbers: np.ndarray
-    ) -> None:
+    def __init__(self, stream: Stream, shape: Shape, numbers: np.ndarray, cells: tuple[int, int]) -> None:
         self._stream, self._memory = stream, [stream.resident(numbers)]
-        self._weights = self._memory[0].address
+        self.tables = self._memory[0].address
+        self._weights = self.tables + 2 * TABLES
         self._launches: list[tuple[str, _Planes, _Layer]] = []
 
-        finest = self._planes(WIDTHS[0] + 3, *buffers["across"].shape)  # the finest maps also see the inputs
-        inputs = finest.part(WIDTHS[0], 3)
-        self._add("inputs", inputs, inputs, 512, colours=buffers["colours"].address)
-        scales = [self._convolve(inputs, finest.part(0, WIDTHS[0]))]
-        for width in WIDTHS[1:]:
+        finest = self._planes(shape.widths[0] + shape.inputs, *cells)  # the finest maps also see the inputs
+        self.inputs = finest.part(shape.widths[0], shape.inputs)
+        scales = [self._convolve(self.inputs, finest.part(0, shape.widths[0]))]
+        for width in shape.widths[1:]:
             size = blocks(scales[-1].rows, 2), blocks(scales[-1].cols, 2)
             pooled = self._add("pool", scales[-1], self._planes(scales[-1].channels, *size), 0)
             first = self._convolve(pooled, self._planes(width, *size))
             scales.append(self._convolve(first, self._planes(width, *size)))
-        maps = None
+        coarser = None
         for scale in (*scales[:0:-1], finest):
-            out = self._planes(2, scale.rows, scale.cols)
-            maps = self._add("gather", scale, out, 2 + 2 * scale.channels, coarser=maps and maps.address)
+            self.maps = self._planes(shape.maps, scale.rows, scale.cols)
+            self._add("gather", scale, self.maps, shape.maps * (1 + scale.channels), coarser=coarser)
+            coarser = self.maps.address
+
+    def weigh(self, buffers: Mapping[str, DeviceArray]) -> None:
+        """As the edge network: read the matcher's `colours` first, and fill its `across` and `down` last."""
+        self._weights = self.tables
+        self._add("inputs", self.inputs, self.inputs, TABLES, colours=buffers["colours"].address)
+        self._launches.insert(0, self._launches.pop())
         self._weights = buffers["by_step"].address
         for index, name in enumerate(("across", "down")):
-            self._add(
-                "weights", out.part(index, 1), _Planes(buffers[name].address, 1, out.rows, out.cols), 256
-            )
+            edges = self.maps.part(index, 1)
+            self._add("weights", edges, edges._replace(address=buffers[name].address), 256)
 
-        def queue() -> None:
-            for name, planes, layer in self._launches:
-                stream.launch(
-                    kernels[f"edge_{name}"], (blocks(planes.cols), planes.rows, planes.channels), layer
-                )
-
-        self.graph = stream.capture(queue)
+    def queue(self, kernels: Any) -> None:
+        for name, planes, layer in self._launches:
+            grid = blocks(planes.cols), planes.rows, planes.channels
+            self._stream.launch(kernels[f"edge_{name}"], grid, layer)
 
     def _planes(self, channels: int, rows: int, cols: int) -> _Planes:
         self._memory.append(self._stream.empty((channels, rows, cols), np.int16))
