@@ -14,7 +14,7 @@ from kerbsight_runtime.scene.projection import Projection
 
 SMALL_PX = 192  # the width at which images are compared
 MIN_POINTS = 10
-MIN_AGREEING = 0.4
+MIN_AGREEING = 0.25
 WARP_TOLERANCE_PX = 2.0  # of the small image; loose, since near things move otherwise than far ones
 TURN_TOLERANCE_PX = 0.6
 
@@ -41,7 +41,7 @@ class Glimpse:
         """Nx2 pixels of the full image."""
         points = _GRID * self.size
         boxed = (points[:, None] >= self._xyxy[:, :2]) & (points[:, None] <= self._xyxy[:, 2:])
-        return points[~boxed.all(2).any(1)]
+        return points[~np.any(boxed.all(2), axis=1)]
 
 
 def seen_warp(before: Glimpse, after: Glimpse) -> np.ndarray | None:
@@ -79,9 +79,10 @@ def seen_turn(
     )
     if not found or not _enough(len(agreeing), len(start)):
         return None
-    x, y = start[agreeing.ravel()].T
+    rows = agreeing.ravel().astype(int)
+    x, y = start[rows].T
     points_m = rig.points_m(x, y, disparity.pixels[y, x])
-    found, axis_angle, _ = cv2.solvePnP(points_m, end[agreeing.ravel()], lens, None, axis_angle, shift, True)
+    found, axis_angle, _ = cv2.solvePnP(points_m, end[rows], lens, None, axis_angle, shift, True)
     if not found or not np.isfinite(axis_angle).all():
         return None
     return new.pose.optical_to_body @ cv2.Rodrigues(axis_angle)[0] @ old.pose.optical_to_body.T
@@ -105,5 +106,5 @@ def _follow(before: Glimpse, after: Glimpse, points: np.ndarray) -> tuple[np.nda
         maxLevel=3,
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03),
     )
-    found = found.ravel() > 0
-    return points[found], (moved[found] + 0.5) * before.scale - 0.5
+    kept = found.ravel() > 0
+    return points[kept], (moved[kept] + 0.5) * before.scale - 0.5

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import configparser
-
+import csv
 import math
 import os
 import re
@@ -17,7 +17,7 @@ from kerbsight_runtime.clock import NS_PER_S
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.files import PathLike, read_text, write_bytes
 from kerbsight_runtime.results import Detections
-from kerbsight_runtime.tracking.tracker import MAX_BOXES, Tracker
+from kerbsight_runtime.tracking.tracker import MAX_BOXES, Tracker, Tuning
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_FRAME = 10**8
@@ -62,9 +62,9 @@ def write_tracks(path: PathLike, boxes: Boxes) -> None:
 
 
 def find_seqinfo(detections: PathLike) -> Path | None:
-    """Beside the file's folder, as in SEQUENCE/det/det.txt. One beside the file itself comes first."""
+    """Beside the file's folder, as in SEQUENCE/det/det.txt. Failing that, beside the file itself."""
     folder = Path(os.path.abspath(detections)).parent  # noqa: PTH100 (a linked file stays in its sequence)
-    for each in (folder, folder.parent):
+    for each in (folder.parent, folder):
         if found := sorted(each.glob("[sS][eE][qQ][iI][nN][fF][oO].[iI][nN][iI]")):
             return found[-1]
     return None
@@ -80,17 +80,23 @@ def read_fps(seqinfo: PathLike) -> float:
     text = next((each["framerate"] for each in sections if "framerate" in each), None)
     if text is None:
         raise InputError(f"{seqinfo}: has no frameRate under [Sequence]; add it, or pass --fps")
-    fps = _number(text.strip("\"'"))
+    fps = _number(text.strip("\"'").replace(",", "."))
     if not MIN_FPS <= fps <= MAX_FPS:
         raise InputError(f"{seqinfo}: frameRate is {text!r:.40}, not a number from {MIN_FPS} to {MAX_FPS:g}")
     return fps
 
 
 def frames_of(boxes: Boxes, fps: float) -> Iterator[tuple[int, int, slice, Detections]]:
-    """Each frame's number, time, rows and detections. A frame without rows was dropped, and is not given."""
+    """Each frame's number, time, rows and detections. A frame without rows was dropped, and is not given.
+
+    Only where none has rows for longer than a track is remembered was the view empty.
+    """
     xyxy = np.hstack([boxes.xywh[:, :2], boxes.xywh[:, :2] + boxes.xywh[:, 2:]]).astype(np.float32)
     scores, kinds = boxes.scores.astype(np.float32), np.zeros(len(boxes), np.int64)
     frames, starts, counts = np.unique(boxes.frames, return_index=True, return_counts=True)
+    emptied = np.flatnonzero(np.diff(frames) - 1 > Tuning.memory_s * fps) + 1
+    frames = np.insert(frames, emptied, frames[emptied] - 1)
+    starts, counts = np.insert(starts, emptied, starts[emptied]), np.insert(counts, emptied, 0)
     for frame, start, count in zip(frames.tolist(), starts.tolist(), counts.tolist(), strict=True):
         rows = slice(start, start + count)
         detections = Detections(xyxy[rows], scores[rows], kinds[rows], ("object",) * count)
@@ -125,29 +131,34 @@ def track_boxes(
 
 def _rows(path: PathLike) -> Iterator[list[float]]:
     """Frame, left, top, width, height and score. Words may stand above the first row: titles and headings."""
-    started, words_at = False, 0
+    columns, words_at = 0, 0
     for number, line in enumerate(read_text(path, MAX_FILE_BYTES).splitlines(), start=1):
-        cells = _cells(line)
-        if not cells:
-            continue
         try:
-            if not started and math.isnan(_number(cells[0])) and sum(map(_is_number, cells)) < 4:
+            if not (cells := _cells(line)):
+                continue
+            if not columns and math.isnan(_number(cells[0])) and sum(map(_is_number, cells)) < 4:
                 _check_headings(cells)
                 words_at = words_at or number
                 continue
-            yield _row(cells)
-        except ValueError as error:
+            row = _row(cells)
+            # A line that was cut short, or has a decimal comma, differs from the others.
+            count = 7 if set(cells[7:]) == {"-1"} else len(cells)
+            if count != (columns := columns or count):
+                raise ValueError(f"has {len(cells)} columns, unlike the lines above it")
+            yield row
+        except (ValueError, csv.Error) as error:
             raise InputError(f"{path}: line {number}: {error}") from error
-        started = True
-    if words_at and not started:
+    if words_at and not columns:
         raise InputError(f"{path}: line {words_at}: expected rows of {_COLUMNS}, and found none")
 
 
 def _cells(line: str) -> list[str]:
     """Where semicolons or tabs part the cells, a comma within one is a decimal mark."""
-    line = line.partition("#")[0].strip()
+    line = f" {line}".partition(" #")[0].strip()
     if ";" in line or ("\t" in line and not re.search(r",\s", line)):
         cells = [cell.replace(",", ".") for cell in re.split("[;\t]", line)]
+    elif '"' in line and "," in line:
+        cells = next(csv.reader([line], skipinitialspace=True))
     else:
         cells = line.split(",") if "," in line else line.split()
     cells = [cell.strip().strip('"') for cell in cells]

@@ -86,7 +86,6 @@ class _CameraTracks:
         if before:
             turn, warp = (None, None) if idle and not len(before.xyxy) else _camera_motion(before, now)
             elapsed_s = (ego.time_ns - before.ego.time_ns) / NS_PER_S
-            turn = np.eye(3) if turn is None else turn
             self._velocities.advance(elapsed_s, turn, before.ego.velocity_mps, ego.velocity_mps)
 
         names = objects.class_names[:MAX_BOXES]
@@ -110,11 +109,9 @@ def _camera_motion(before: _Moment, now: _Moment) -> tuple[np.ndarray | None, np
 
     A camera without depth may have no true focal length, so only its images can tell.
     """
-    turn = None
-    if before.disparity is not None:
-        turn = now.ego.turn_since(before.ego)
-        if turn is None:
-            turn = seen_turn(before.glimpse, now.glimpse, before.disparity, before.view, now.view)
-    if turn is None:
+    if before.disparity is None:
         return None, seen_warp(before.glimpse, now.glimpse)
-    return turn, now.view.ray_to_pixel @ turn @ before.view.pixel_to_ray
+    turn = now.ego.turn_since(before.ego)
+    if turn is None:
+        turn = seen_turn(before.glimpse, now.glimpse, before.disparity, before.view, now.view)
+    return turn, None if turn is None else now.view.ray_to_pixel @ turn @ before.view.pixel_to_ray

@@ -20,18 +20,18 @@ MAX_BOXES = 2000  # in one frame
 class Tuning:
     """Lengths are in a box's mean side, the root of its area, and odds are natural logarithms."""
 
-    edge_noise: float = 0.04  # a detected edge's deviation
-    edge_wander: float = 0.08  # how far a true edge strays in a second, as limbs move
+    edge_noise: float = 0.05  # a detected edge's deviation
+    edge_wander: float = 0.1  # how far a true edge strays in a second, as limbs move
     first_speed: float = 1.5  # the deviation of a new track's speed, a second
-    speed_wander: float = 0.2  # how far that speed changes in a second
+    speed_wander: float = 0.25  # how far that speed changes in a second
     growth_wander: float = 0.15  # the same for the rate at which a box grows
-    tail: float = 3.0  # the degrees of freedom of the errors' t distribution
+    tail: float = 4.0  # the degrees of freedom of the errors' t distribution
     match_odds: float = 1.0  # for a match, before the fit is weighed
     missed_odds: float = 1.5  # against a track that the last frame missed
-    score_odds: float = 2.0  # against a detection with a score of 0
+    score_odds: float = 1.0  # against a detection with a score of 0
     memory_s: float = 2.5  # how long a lost track may come back
-    shake: float = 0.02  # the camera motion that is always expected, in image widths a second
-    hidden_spread: float = 0.3  # a hidden box is given while its place deviates less than this
+    shake: float = 0.015  # the camera motion that is always expected, in image widths a second
+    hidden_spread: float = 0.35  # a hidden box is given while its place deviates less than this
 
     def __post_init__(self) -> None:
         if not all(0 < value < math.inf for value in astuple(self)):

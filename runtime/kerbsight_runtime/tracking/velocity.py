@@ -8,13 +8,15 @@ import numpy as np
 
 from kerbsight_runtime.scene.projection import Projection
 
-DISPARITY_NOISE_PX = 0.12
+DISPARITY_NOISE_PX = 0.2
 DEPTH_NOISE_M = 0.015  # the surface that is measured shifts as the box does
+LEAVING_NOISE = 0.2  # of its width: the depth of what leaves the view slides along its side
 CENTRE_NOISE = 0.03  # of a box's mean side
 RIM_PX, RIM_SHARE = 2.0, 0.05  # a box's edge this near the image's, in pixels or mean sides, is cut off
 
 FIRST_SPEED_MPS = 10.0
-STEADY_WANDER, SUDDEN_WANDER = 0.15, 20.0  # the variance that a velocity gains in a second, in (m/s)²
+STEADY_WANDER, SUDDEN_WANDER = 0.05, 10.0  # the variance that a velocity gains in a second, in (m/s)²
+UNKNOWN_TURN_RADPS = 0.3  # the deviation, where nothing tells how the vehicle turned
 SURPRISE, OUTLIER = 9.0, 16.0  # squared deviations
 MEMORY_S = 1.0  # without a measurement
 KNOWN_MPS, KNOWN_SHARE = 0.7, 0.25  # a velocity is given once it deviates less than either
@@ -57,7 +59,11 @@ class Velocities:
         self._elapsed_s = 0.0
 
     def advance(
-        self, elapsed_s: float, turn: np.ndarray, was_mps: np.ndarray | None, now_mps: np.ndarray | None
+        self,
+        elapsed_s: float,
+        turn: np.ndarray | None,
+        was_mps: np.ndarray | None,
+        now_mps: np.ndarray | None,
     ) -> None:
         """`turn` takes the old body axes to the new. The last two are the vehicle's own velocity."""
         self._elapsed_s = elapsed_s
@@ -66,6 +72,9 @@ class Velocities:
         filters = self._filters = self._filters[
             (self._filters.unmeasured_s == 0) | (self._filters.unmeasured_s + elapsed_s <= MEMORY_S)
         ]
+        if turn is None:
+            turn, swing_m = np.eye(3), np.cross((0, 0, UNKNOWN_TURN_RADPS * elapsed_s), filters.mean[:, :3])
+            filters.spread[:, :3, :3] += swing_m[:, :, None] * swing_m[:, None]
         step = np.zeros((6, 6))
         step[:3, :3], step[:3, 3:], step[3:, 3:] = turn, turn * elapsed_s, turn
         filters.mean = filters.mean @ step.T
@@ -148,17 +157,19 @@ def _first_sight(ids: np.ndarray, xyxy: np.ndarray, position_m: np.ndarray, view
     depth_m, size_px = np.maximum(ray_m @ turn[:, 2], 1e-3), np.maximum(xyxy[:, 2:] - xyxy[:, :2], 1)
     side_px, pixel_m = np.sqrt(size_px.prod(1)), depth_m / rig.focal_px
     along = (DISPARITY_NOISE_PX * pixel_m / rig.baseline_m) ** 2 + (DEPTH_NOISE_M / depth_m) ** 2
+    rim_px = np.maximum(RIM_PX, RIM_SHARE * side_px)[:, None]
+    cut = np.hstack([xyxy[:, :2], rig.size - xyxy[:, 2:]]) < rim_px
+    along += (cut[:, 0] != cut[:, 2]) * (LEAVING_NOISE * size_px[:, 0] / rig.focal_px) ** 2
     across = ((CENTRE_NOISE * side_px) ** 2 + 1) * pixel_m**2
     spread = np.tile(_VELOCITY * FIRST_SPEED_MPS**2, (len(ids), 1, 1))
     spread[:, :3, :3] = along[:, None, None] * ray_m[:, :, None] * ray_m[:, None]
     spread[:, :3, :3] += across[:, None, None] * (turn[:, :2] @ turn[:, :2].T)
-    rim_px = np.maximum(RIM_PX, RIM_SHARE * side_px)[:, None]
     return _Filters(
         ids,
         np.hstack([position_m, np.zeros_like(position_m)]),
         spread,
         half_m=size_px * pixel_m[:, None] / 2,
-        cut=np.hstack([xyxy[:, :2], rig.size - xyxy[:, 2:]]) < rim_px,
+        cut=cut,
         unmeasured_s=np.zeros(len(ids)),
         doubted=np.zeros(len(ids), bool),
     )

@@ -10,7 +10,7 @@ constexpr double kSpeedFadingS = 8, kGrowthFadingS = 1.5;  // over which a rate 
 constexpr double kCameraFadingS = 0.4, kPanLagS = 0.1;
 constexpr double kOtherKindOdds = 4;     // a detector wavers between car and truck, so this is no veto
 constexpr double kJoltOdds = 15;         // more than one box can give, so that two or more must agree
-constexpr double kSameBoxOverlap = 0.5;  // intersection over union
+constexpr double kSameBoxOverlap = 0.3;  // intersection over union
 constexpr double kFlickerS = 0.1, kHiddenCover = 0.25;
 constexpr double kMinMemoryS = 0.4, kMemoryPerSeen = 10, kHiddenPerSeen = 0.5;
 constexpr double kMaxPx = 1e6, kMaxElapsedS = 3600;
@@ -222,10 +222,11 @@ void Tracks::follow_shake(double elapsed_s) {
 void Tracks::odds(double* out) const {
   for (const Track& track : tracks_) {
     const Expected e = expect(track);
-    const Box box = track.box();
+    Box box = track.box();
+    for (int i = 0; i < 4; ++i) box[i] = std::min(std::max(box[i], view_[i % 2]), view_[i % 2 + 2]);
     for (const Seen& seen : seen_) {
       double odds = log_odds(e, seen);
-      // After a long interval no fit is sharp. A box in the very same place still beats a new track.
+      // No fit is sharp after a long interval, or at the image's edge. An overlap still beats a new track.
       if (odds == 0 && !track.missed && seen.sound && seen.kind == track.kind) {
         const double shared = shared_area(box, seen.box);
         const double overlap = shared / (area(box) + area(seen.box) - shared);
