@@ -222,12 +222,12 @@ def test_the_monitor_reads_tegrastats_ends_it_and_sees_a_brief_peak(tmp_path, mo
     monkeypatch.setattr(board, "ROOT", tmp_path)
     monkeypatch.setattr(monitor, "INTERVAL_S", 0.01)
     fake_tegrastats(tmp_path, monkeypatch)
-    with monitor.Monitor() as watching:
+    with monitor.Monitor(Trace()) as watching:
         eventually(lambda: watching.readings)
         block, count = np.ones(64 * 2**20, np.uint8), len(watching.resident_bytes)
         eventually(lambda: len(watching.resident_bytes) > count + 1)
         del block
     assert watching.readings[0][1].power_w == 4.824 and watching.sources == {"tegrastats"}
-    assert watching.peak_bytes - monitor.memory_bytes()[0] > 55 * 2**20
+    assert watching.peak_bytes - monitor.resident_bytes() > 55 * 2**20
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "pid").read_text()), 0)

@@ -220,7 +220,7 @@ def stand_in(version):
             options.intra_op_num_threads, options.log_severity_level = 1, 4
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             self._session = onnxruntime.InferenceSession(body, options, providers=["CPUExecutionProvider"])
-            graph, self._notes, self._logger = onnx.load_model_from_string(body).graph, notes, logger
+            graph, self._notes, self._logger = onnx.shape_inference.infer_shapes(body).graph, notes, logger
             self._layers = [node.name for node in graph.node]
             self._inputs = [value.name for value in self._session.get_inputs()]
             values = [value for value in graph.input if value.name in self._inputs] + graph.output[::-1]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from kerbsight_runtime.cuda.stopwatch import listener
 from kerbsight_runtime.profiling.trace import Trace
 
 TIMINGS_KEPT = 4096  # the newest ones, for each stage
@@ -58,19 +57,9 @@ class Counters:
         kept = self.timings_ns.get(stage) or self.timings_ns.setdefault(stage, deque(maxlen=TIMINGS_KEPT))
         kept.append(duration_ns)
 
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
+    def timing(self, stage: str) -> Timing:
         """Work takes real time even on a simulated clock, so this does not ask the loop's clock."""
-        trace, start_ns = self.trace, time.monotonic_ns()
-        if trace:
-            with trace.gpu_work(stage, start_ns):
-                yield
-        else:
-            yield
-        duration_ns = time.monotonic_ns() - start_ns
-        self.keep(stage, duration_ns)
-        if trace:
-            trace.add(stage, start_ns, duration_ns)
+        return Timing(self, stage)
 
     def report(self) -> dict[str, Any]:
         timings_ms = {stage: np.array(kept.copy()) / 1e6 for stage, kept in self.timings_ns.copy().items()}
@@ -88,3 +77,28 @@ class Counters:
                 if len(ms)
             },
         }
+
+
+class Timing:
+    """Times a block, unless it raises. With cold caches, a generator would cost three times as much."""
+
+    __slots__ = ("_counters", "_outer", "_stage", "_start_ns", "_trace")
+
+    def __init__(self, counters: Counters, stage: str) -> None:
+        self._counters, self._stage, self._trace = counters, stage, counters.trace
+
+    def __enter__(self) -> None:
+        if self._trace:
+            self._outer, listener.times_ns = listener.times_ns, {}
+        self._start_ns = time.monotonic_ns()
+
+    def __exit__(self, failure: object, error: object, traceback: object) -> None:
+        duration_ns = time.monotonic_ns() - self._start_ns
+        if not failure:
+            self._counters.keep(self._stage, duration_ns)
+        if self._trace:
+            on_gpu, listener.times_ns = listener.times_ns, self._outer
+            if not failure:
+                self._trace.add(self._stage, self._start_ns, duration_ns)
+                if on_gpu:
+                    self._trace.add_gpu_work(self._stage, self._start_ns, on_gpu)

@@ -7,15 +7,13 @@ import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
+if TYPE_CHECKING:
+    import onnx
 
-from kerbsight_runtime.models.integer_kernels import with_integer_kernels
-from kerbsight_runtime.models.runners import Tensors
-from kerbsight_runtime.models.runners.cpu import CpuRunner
-from kerbsight_runtime.models.runners.ort_cuda import CudaProviderRunner
-from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
+    from kerbsight_runtime.models.runners import Tensors
+    from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
 
 WARM_UP, RUNS = 2, 11
 SUFFIX = "_kernel_time"
@@ -36,6 +34,10 @@ def onnx_runtime_layers(
     graph: onnx.ModelProto, name: str, backend: str, threads: int | None, feeds: Tensors
 ) -> list[Timed]:
     """The layers are those that are left after its own fusions."""
+    from kerbsight_runtime.models.integer_kernels import with_integer_kernels
+    from kerbsight_runtime.models.runners.cpu import CpuRunner
+    from kerbsight_runtime.models.runners.ort_cuda import CudaProviderRunner
+
     with tempfile.TemporaryDirectory() as scratch:
         trace = Path(scratch) / "trace"
         runner = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 import shutil
@@ -12,20 +13,26 @@ from pathlib import Path
 
 from kerbsight_runtime.board import is_jetson
 from kerbsight_runtime.profiling.sensors import Reading, Sysfs, parse_tegrastats
+from kerbsight_runtime.profiling.trace import Trace
 
 INTERVAL_S = 0.25
 
 
-def memory_bytes() -> tuple[int, int]:
-    """What is resident now, and the most that ever was."""
-    status = dict(re.findall(r"^(Vm\w+):\s*(\d+) kB", Path("/proc/self/status").read_text("latin-1"), re.M))
-    return int(status["VmRSS"]) * 1024, int(status.get("VmHWM", 0)) * 1024
+def resident_bytes() -> int:
+    with open("/proc/self/statm", "rb", 0) as file:  # noqa: PTH123 (a path object would triple the cost)
+        return int(file.read(256).split()[1]) * mmap.PAGESIZE
+
+
+def _high_water_bytes() -> int:
+    found = re.search(r"^VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text("latin-1"), re.M)
+    return int(found[1]) * 1024 if found else 0
 
 
 class Monitor:
     """Its lists hold pairs of a monotonic time and a value."""
 
-    def __init__(self) -> None:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
         self.resident_bytes: list[tuple[int, int]] = []
         self.readings: list[tuple[int, Reading]] = []
         self.sources: set[str] = set()
@@ -37,7 +44,7 @@ class Monitor:
         self._thread = threading.Thread(target=self._work, name="monitor", daemon=True)
 
     def __enter__(self) -> Monitor:
-        self.before_bytes, self._old_peak_bytes = memory_bytes()
+        self.before_bytes, self._old_peak_bytes = resident_bytes(), _high_water_bytes()
         if self._program:
             command = [self._program, "--interval", str(round(1000 * INTERVAL_S))]
             quiet = subprocess.DEVNULL
@@ -54,13 +61,14 @@ class Monitor:
             with self._tegrastats:
                 self._tegrastats.kill()
         # The kernel's own mark misses nothing, but may be older than this profile.
-        now_bytes, mark_bytes = memory_bytes()
+        now_bytes, mark_bytes = resident_bytes(), _high_water_bytes()
         sampled = [now_bytes, *(each for _, each in self.resident_bytes)]
         self.peak_bytes = max(*sampled, mark_bytes if mark_bytes > self._old_peak_bytes else 0)
 
     def sample(self) -> None:
         now_ns = time.monotonic_ns()
-        self.resident_bytes.append((now_ns, memory_bytes()[0]))
+        self.resident_bytes.append((now_ns, resident_bytes()))
+        self._trace.pack()
         if self.sysfs is None:
             return
         if self._tegrastats and self._tegrastats.stdout and self._tegrastats.poll() is None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from array import array
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kerbsight_runtime.cuda.stopwatch import gpu_times_ns
+from kerbsight_runtime.cuda.stopwatch import Work
 
 GPU = ": GPU "  # between a stage's name and the kind of its work
 
@@ -34,23 +34,28 @@ class Trace:
     def __init__(self) -> None:
         self.sendings: dict[str, dict[int, Sending]] = defaultdict(dict)  # by output and capture time
         self.threads: dict[str, str] = {}  # on which each stage first ran
-        self._spans: dict[str, array[int]] = {}
+        self._new: deque[tuple[str, int, int]] = deque()
+        self._spans: dict[str, array[int]] = defaultdict(partial(array, "q"))
 
     def add(self, stage: str, start_ns: int, duration_ns: int) -> None:
-        if (spans := self._spans.get(stage)) is None:
+        """The stage has just emptied the caches, so this touches as little as it can."""
+        self._new.append((stage, start_ns, duration_ns))
+        if stage not in self.threads:
             self.threads[stage] = threading.current_thread().name
-            spans = self._spans.setdefault(stage, array("q"))
-        spans.extend((start_ns, duration_ns))
 
-    @contextmanager
-    def gpu_work(self, stage: str, start_ns: int) -> Iterator[None]:
+    def add_gpu_work(self, stage: str, start_ns: int, times_ns: Mapping[Work, int]) -> None:
         """Events give lengths and no times, so the kinds of work are laid end to end from the start."""
-        with gpu_times_ns() as times_ns:
-            yield
         for work, duration_ns in times_ns.items():
             self.add(stage + GPU + work, start_ns, duration_ns)
             start_ns += duration_ns
 
+    def pack(self) -> None:
+        """Called now and then, by one thread at a time, so that a long trace takes little memory."""
+        for _ in range(len(self._new)):
+            stage, *span = self._new.popleft()
+            self._spans[stage].fromlist(span)
+
     def spans(self) -> dict[str, np.ndarray]:
         """For each stage, in the order in which they first ran, rows of start and duration."""
-        return {stage: np.array(spans[:]).reshape(-1, 2) for stage, spans in self._spans.copy().items()}
+        self.pack()
+        return {stage: np.array(spans).reshape(-1, 2) for stage, spans in self._spans.items()}

@@ -16,7 +16,7 @@ from kerbsight_runtime.errors import GateError, InputError
 
 def command(
     target: Annotated[
-        str, typer.Argument(help="An ONNX file, a TensorRT plan, a robot.yaml, or a stored profile.")
+        str, typer.Argument(help="An ONNX file, a TensorRT plan, a robot.yaml, sim, or a stored profile.")
     ],
     out: Annotated[Path | None, typer.Option(help="A folder for the JSON, the page and the trace.")] = None,
     frames: Annotated[int | None, typer.Option(help="Scenes or calls to measure. By default 300.")] = None,

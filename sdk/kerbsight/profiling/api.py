@@ -10,6 +10,7 @@ from kerbsight.profiling.job import Job
 from kerbsight.profiling.records import Profile
 from kerbsight.profiling.verdicts import compare as comparison_of
 from kerbsight.profiling.verdicts import judge_budget, travel_of
+from kerbsight_runtime.addresses import scheme_of
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.yaml_file import validate
 
@@ -43,9 +44,15 @@ def _is_path(target: Any) -> bool:
     return isinstance(target, str | os.PathLike)
 
 
+def _is_sim(target: Any) -> bool:
+    return isinstance(target, str) and scheme_of(target) == "sim"
+
+
 def _stored(target: Any) -> Profile | None:
     if isinstance(target, Profile):
         return target
+    if _is_sim(target):
+        return None
     if _is_path(target) and not os.path.exists(target):  # noqa: PTH110 (it never raises)
         raise InputError(f"{target}: No such file or directory")
     if _is_path(target) and (Path(target).is_dir() or Path(target).suffix.lower() == ".json"):
@@ -63,15 +70,17 @@ def _measure(target: Any, example_inputs: Any, job: Job) -> Profile:
         raise InputError(
             "example inputs go with a module or a function; a file takes inputs=['NAME:1x3x480x640']"
         )
-    if _is_path(target) and Path(target).suffix.lower() not in (".yaml", ".yml"):
+    if _is_path(target) and not _is_sim(target) and Path(target).suffix.lower() not in (".yaml", ".yml"):
         from kerbsight.profiling.model_file import profile_file
 
         return profile_file(Path(target), job)
-    from kerbsight.config import Config
+    from kerbsight.config import CameraConfig, Config
     from kerbsight.profiling.config_run import profile_config
 
     if isinstance(target, Config):
         return profile_config(target, "config", job)
+    if _is_sim(target):
+        return profile_config(Config(cameras=[CameraConfig(source=target)]), target, job)
     if _is_path(target):
         return profile_config(Config.load(target), os.fspath(target), job)
     raise InputError(

@@ -97,7 +97,9 @@ def histogram(profile: Profile) -> str:
                 (low, high), (0, count), "path bar", f"{count} from {ms_text(low)} to {ms_text(high)} ms"
             )
     marks = {name: getattr(profile.total, f"{name}_ms") for name in PERCENTS}
-    for row, (name, ms) in enumerate((marks | {"budget": profile.budget and profile.budget.ms}).items()):
+    for row, (name, ms) in enumerate(
+        (marks | {"budget": profile.budget.ms if profile.budget else None}).items()
+    ):
         if ms is not None and ms <= top_ms:
             x, style = plot.x(ms), "limit" if name == "budget" else "mark"
             flip = x > plot.right - 110

@@ -8,23 +8,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import BaseModel
 
 from kerbsight.config import Config
-from kerbsight.profiling import model_file
 from kerbsight.profiling.job import MODEL_OPTIONS, Job
 from kerbsight.profiling.looped import Looped
 from kerbsight.profiling.records import Profile, Scope, Stage
 from kerbsight.profiling.rehearsal import NO_CONTROLLER, Rehearsal
-from kerbsight.profiling.session import TOTAL, Session
-from kerbsight_export.calibration_data import render_street
+from kerbsight.profiling.session import COPIES, TOTAL, Session
 from kerbsight_runtime.addresses import scheme_of
 from kerbsight_runtime.errors import KerbsightError
 from kerbsight_runtime.passwords import without_passwords
-from kerbsight_runtime.profiling.trace import GPU
+from kerbsight_runtime.profiling.trace import GPU, Outcome
 from kerbsight_runtime.profiling.waits import FATES, LOST, Seen, Waits, real_period_ns, waits_of
 from kerbsight_runtime.protocols import Output
 from kerbsight_runtime.scene.types import Scene
@@ -59,6 +57,7 @@ class Run:
     scenes: list[Seen] = field(default_factory=list)
     faults: Counter[str] = field(default_factory=Counter)
     errors: dict[str, int] = field(default_factory=dict)  # each model's, in the warm-up
+    slowest: int = 0  # the camera whose rate the loop runs at
 
     @property
     def controllers(self) -> list[Output]:
@@ -70,6 +69,9 @@ class Run:
         with pipeline:
             session.start_ns = time.monotonic_ns()
             for count, scene in enumerate(pipeline, 1):
+                if count == 1:  # a live source knows its period only once it runs
+                    periods_ns = [source.period_ns for source in pipeline.sources]
+                    self.slowest = periods_ns.index(max(periods_ns))
                 self.scenes.append(seen := self._seen(scene))
                 session.first_ns = session.first_ns or seen.ready_ns
                 if count <= job.warmup:
@@ -80,23 +82,29 @@ class Run:
                     self.faults.update(scene.faults)
                 if count < wanted:
                     job.progress("Measuring", count, wanted)
-                elif self._answered(wanted) or seen.ready_ns > session.end_ns + GRACE_NS:
+                elif self._reached(wanted, "sent") or seen.ready_ns > session.end_ns + GRACE_NS:
                     break
-            while self.scenes and not self._answered(wanted) and time.monotonic_ns() < seen.expires_ns:
+            last = min(wanted, len(self.scenes))
+            while (
+                last and not self._reached(last, *get_args(Outcome)) and time.monotonic_ns() < seen.expires_ns
+            ):
                 time.sleep(POLL_S)
 
     def _seen(self, scene: Scene) -> Seen:
-        sources, views = self.pipeline.sources, scene.views
-        slowest = max(range(len(sources)), key=lambda index: sources[index].period_ns)
-        frame = next((view.frame for view in views if view.camera == slowest), None)
-        matched = all(view.disparity is not None or view.frame.right is None for view in views)
-        numbered = (frame.index, frame.captured_ns) if frame else None
-        measured = matched and len(views) == len(sources)
+        measured, numbered = len(scene.views) == len(self.pipeline.sources), None
+        for view in scene.views:
+            measured &= view.disparity is not None or view.frame.right is None
+            if view.camera == self.slowest:
+                numbered = view.frame.index, view.frame.captured_ns
         return Seen(scene.captured_ns, scene.expires_ns, time.monotonic_ns(), measured, numbered)
 
-    def _answered(self, wanted: int) -> bool:
-        last, sendings = self.scenes[min(wanted, len(self.scenes)) - 1 :], self.session.trace.sendings
-        return all(any(x.captured_ns in sendings[output.name] for x in last) for output in self.controllers)
+    def _reached(self, number: int, *outcomes: Outcome) -> bool:
+        """Whether that scene, or a later one, has come to such an end at every controller."""
+        sendings, times_ns = self.session.trace.sendings, [x.captured_ns for x in self.scenes[number - 1 :]]
+        return all(
+            any((x := sendings[output.name].get(ns)) and x.outcome in outcomes for ns in times_ns)
+            for output in self.controllers
+        )
 
 
 def profile_config(config: Config, name: str, job: Job) -> Profile:
@@ -107,9 +115,11 @@ def profile_config(config: Config, name: str, job: Job) -> Profile:
         run.play()
     profile = _profile(run, name)
     for path, options in _model_files(run.pipeline.config):
-        loaded = model_file.load(path, Job(progress=job.progress, **options))
-        profile.models.append(loaded.facts())
-        profile.layers += loaded.layers(render_street(0)) if job.layers else []
+        from kerbsight.profiling.model_file import describe  # a config without models loads no ONNX Runtime
+
+        facts, layers = describe(path, Job(progress=job.progress, layers=job.layers, **options))
+        profile.models.append(facts)
+        profile.layers += layers
     return profile
 
 
@@ -211,7 +221,7 @@ def _scope(run: Run, on_gpu: bool) -> Scope:
         starts=f"at {starts}",
         stops=stops,
         leaves_out=f"{before}; any adapter or network after the port, and the controller's own delay",
-        copies=model_file.COPIES[on_gpu],
+        copies=COPIES[on_gpu],
     )
 
 

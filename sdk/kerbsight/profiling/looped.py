@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kerbsight_runtime.clock import Clock
 from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.protocols import EndOfSource, Source, StateProvider
+from kerbsight_runtime.protocols import EndOfSource, Source
 
 
 class Looped:
@@ -16,10 +16,8 @@ class Looped:
         self._source, self.laps = source, 1
         self.name, self.live, self.period_ns = source.name, source.live, source.period_ns
         self.rig, self.mount = source.rig, source.mount
-        if isinstance(source, StateProvider):
-            self.state_at = source.state_at
         self._next: tuple[int, int] | None = None  # the index and time that follow the last frame's
-        self._first_index = 0
+        self._first_index, self._given = 0, -1
         self._ends: tuple[int, ...] = ()  # the source's own first and last index, once it has ended
         self._lap_ns: int | None = None
 
@@ -32,7 +30,10 @@ class Looped:
         asked_ns = self._clock.now_ns()
         while frame := self._read(deadline_ns):
             self._next = self._first_index + frame.index + 1, frame.captured_ns + self.period_ns
-            if frame.index not in self._ends or self._next[1] > asked_ns:
+            stale = frame.index in self._ends and self._next[1] <= asked_ns
+            # The same picture twice running would be the fault `frozen`.
+            if not stale and (frame.index != self._given or len(set(self._ends)) < 2):
+                self._given = frame.index
                 return replace(frame, index=self._next[0] - 1)
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 import statistics
@@ -13,7 +14,6 @@ from importlib import metadata
 from kerbsight.profiling.records import Machine, Sensors
 from kerbsight_runtime import board
 from kerbsight_runtime.cuda.gpu import the_gpu
-from kerbsight_runtime.models.runners.cpu import usable_cores
 from kerbsight_runtime.profiling.monitor import Monitor
 from kerbsight_runtime.profiling.sensors import throttling
 
@@ -36,7 +36,7 @@ def describe_machine(on_gpu: bool) -> Machine:
     return Machine(
         board=board.board_name(),
         cpu=cpu[1] if cpu else platform.machine(),
-        cores=usable_cores(),
+        cores=len(os.sched_getaffinity(0)),
         gpu=gpu.name if gpu else None,
         power_mode=board.power_mode(),
         versions=versions,

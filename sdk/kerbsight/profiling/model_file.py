@@ -15,7 +15,7 @@ import onnx
 
 from kerbsight.profiling.job import CONFIG_OPTIONS, Job
 from kerbsight.profiling.records import Layer, ModelFacts, Profile, Scope
-from kerbsight.profiling.session import Session
+from kerbsight.profiling.session import BACK_TO_BACK, COPIES, Session
 from kerbsight_export.calibration_data import open_images, render_street, spread
 from kerbsight_export.graph.simplify import fix_inputs
 from kerbsight_export.inputs import fixed_inputs
@@ -33,8 +33,6 @@ from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
 from kerbsight_runtime.profiling.layers import onnx_runtime_layers, tensorrt_layers
 
 IMAGES = 8  # that take turns, since decoding takes longer where there is more to find
-COPIES = {False: "none: it ran on the CPU", True: "those to and from the GPU count"}
-BACK_TO_BACK = "the camera and the outputs. Calls run back to back, so clocks and caches stay warm"
 
 Images = Sequence[np.ndarray]
 
@@ -93,6 +91,7 @@ def profile_file(path: Path, job: Job) -> Profile:
     job.refuse(str(path), "a model", *CONFIG_OPTIONS)
     job.progress("Loading", 0, 1)
     street = render_street(0)
+    samples: Sequence[Images]
     with Session(job) as session:
         loaded = load(path, job)
         model, runner = loaded.model, loaded.runner
@@ -127,6 +126,12 @@ def profile_file(path: Path, job: Job) -> Profile:
     if on_gpu and not (model and model.metadata.probes):
         profile.notes.append("The file has no probes, so nothing checked this back end's answers.")
     return profile
+
+
+def describe(path: Path, job: Job) -> tuple[ModelFacts, list[Layer]]:
+    """A config's model, loaded once more after the run."""
+    loaded = load(path, job)
+    return loaded.facts(), loaded.layers(render_street(0)) if job.layers else []
 
 
 def file_hash(path: Path) -> str:

@@ -12,9 +12,8 @@ from itertools import pairwise
 from typing import Any
 
 from kerbsight.profiling.job import CONFIG_OPTIONS, MODEL_OPTIONS, Job
-from kerbsight.profiling.model_file import BACK_TO_BACK
 from kerbsight.profiling.records import Layer, ModelFacts, Profile, Scope
-from kerbsight.profiling.session import MB, Session
+from kerbsight.profiling.session import BACK_TO_BACK, COPIES, MB, Session
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.profiling.layers import RUNS, WARM_UP, Timed, medians
@@ -138,7 +137,7 @@ def _profile_module(torch: Any, module: Any, call: partial[Any], name: str, job:
     scope = (
         _scope("when the GPU has finished", "none count: inputs and outputs stay on the GPU")
         if device
-        else _scope("when it returns", "none: it ran on the CPU")
+        else _scope("when it returns", COPIES[False])
     )
     profile = session.profile_of_calls(
         False, kind="module", name=name, models=[facts], settings={}, scope=scope

@@ -20,13 +20,16 @@ from kerbsight_runtime.profiling.trace import GPU, Trace
 TOTAL = "total"
 WAITS = ("wait", "queue")  # stages that grow when another is slow
 MB = 2**20
+COPIES = {False: "none: it ran on the CPU", True: "those to and from the GPU count"}
+BACK_TO_BACK = "the camera and the outputs. Calls run back to back, so clocks and caches stay warm"
 
 
 class Session:
     """Entered before anything is loaded. The measured frames lie between `start_ns` and `end_ns`."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.trace, self._monitor = job, Trace(), Monitor()
+        self.job, self.trace = job, Trace()
+        self._monitor = Monitor(self.trace)
         self.start_ns = self.end_ns = self.first_ns = 0
 
     def __enter__(self) -> Session:
