@@ -23,6 +23,7 @@ class StereoRig:
     doffs_px: float = 0.0  # the right principal point's x less the left one's
     optics: Optics | None = field(default=None, repr=False)  # None where the frames come rectified
     right_first: bool = field(default=False, repr=False)  # the calibration's first camera is on the right
+    single: bool = field(default=False, repr=False)  # one view, so the baseline only sets a range
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what the reader had to assume
 
     def __post_init__(self) -> None:

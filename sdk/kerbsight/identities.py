@@ -11,14 +11,12 @@ from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.identity.identifier import Identifier
 from kerbsight_runtime.identity.keeper import Keeper
 from kerbsight_runtime.identity.looks import Embedder, kind_of
+from kerbsight_runtime.identity.places import DRIVING_MPS, WALKING_MPS
 from kerbsight_runtime.identity.stage import IdentityStage, Recognition
 from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.models.metadata import Thresholds
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.protocols import Source
-from kerbsight_runtime.sources.request import is_nominal
-
-WALKING_MPS, DRIVING_MPS = 5.0, 40.0
 
 
 class Identities:
@@ -35,7 +33,7 @@ class Identities:
         thresholds = _thresholds(config.embedder, model, class_names)
         self._embedder = Embedder(model, thresholds.keys())
         # A stereo pair is taken to be on a vehicle, past which even a person who stands still may rush.
-        fixed, given_mps = all(is_nominal(source.rig) for source in sources), config.embedder.max_speed_mps
+        fixed, given_mps = all(source.rig.single for source in sources), config.embedder.max_speed_mps
         self._identifier = Identifier(
             self._embedder.length,
             thresholds.get,
@@ -51,7 +49,7 @@ class Identities:
             resources.callback(keeper.close)
         work = Recognition(self._embedder, self._identifier, keeper, clock, counters, config.geometry)
         stage = IdentityStage(work, config.rate_hz, wait, counters, stored=keeper is not None)
-        resources.callback(stage.close)
+        resources.callback(stage.worker.close)
         return stage
 
 

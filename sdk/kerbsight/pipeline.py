@@ -35,7 +35,6 @@ from kerbsight_runtime.scene.fusion import Fusion
 from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.scene.types import Scene
 from kerbsight_runtime.sources import PUSHED, make_source
-from kerbsight_runtime.sources.request import is_nominal
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.network import NetworkMatcher
 from kerbsight_runtime.tracking.stage import TrackingStage
@@ -85,7 +84,7 @@ class Pipeline:
 
             self.video = video.Video(config.video, self.sources, self.vehicle, self.counters)
         self._bodies = [self._body(index) for index in range(len(self.sources))]
-        pairs = sum(not is_nominal(source.rig) for source in self.sources)
+        pairs = sum(not source.rig.single for source in self.sources)
         self.stereo_threads = config.stereo.threads or stereo_threads(max(pairs, 1))
         self._stereo_model = cache(partial(self._load_model, config.stereo, "stereo"))
         cameras = [self._camera(index) for index in range(len(self.sources))]
@@ -249,7 +248,7 @@ class Pipeline:
             mask=np.any(masks, axis=0) if masks else None,
             max_disparity=max_disparity,
             max_range_m=config.max_range_m,
-            measures=not is_nominal(source.rig),
+            measures=not source.rig.single,
         )
         matcher = self._matcher(config.stereo, rig.size)
         health = aligner.health(sees_ground=self.vehicle.kind == "ground")

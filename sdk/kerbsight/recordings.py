@@ -22,7 +22,6 @@ from kerbsight_runtime.recording.format import CameraSetup, Setup, to_png_text
 from kerbsight_runtime.recording.replay import RecordedCamera, Replay, read_setup
 from kerbsight_runtime.sources import is_path
 from kerbsight_runtime.sources.options import path_options, paths_of
-from kerbsight_runtime.sources.request import is_nominal
 from kerbsight_runtime.yaml_file import validate
 
 MODELS = ("detector", "segmenter", "embedder")
@@ -127,7 +126,7 @@ def _camera(
     path: Path, config: Config, camera: CameraConfig, before: CameraConfig, stored: CameraSetup
 ) -> RecordedCamera:
     request, recorded = camera.request(config.vehicle.build()), rig_from_document(path, stored.rig)
-    if camera.calibration and not is_nominal(recorded):
+    if camera.calibration and not recorded.single:
         rig = request.rig(recorded.raw.size)
     else:
         rig = replace(recorded, baseline_m=camera.baseline_m or recorded.baseline_m)

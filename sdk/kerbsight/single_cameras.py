@@ -7,17 +7,15 @@ import math
 from dataclasses import replace
 
 from kerbsight.config import CameraConfig
-from kerbsight_runtime.calibration.single import load_lens
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.identity.places import Feet
 from kerbsight_runtime.protocols import Source
-from kerbsight_runtime.sources.request import is_nominal
 from kerbsight_runtime.vehicle import Vehicle
 
 
 def feet_of(camera: CameraConfig, source: Source, vehicle: Vehicle, recorded: Feet | None) -> Feet | None:
     """It takes a mount above the ground and a known lens. A guessed lens would give wrong positions."""
-    if not is_nominal(source.rig):
+    if not source.rig.single:
         if camera.fov_deg:
             raise InputError(
                 f"{source.name}: fov_deg is for a single camera; a stereo pair has its calibration"
@@ -29,9 +27,8 @@ def feet_of(camera: CameraConfig, source: Source, vehicle: Vehicle, recorded: Fe
         raise InputError(f"{source.name}: give fov_deg or a calibration, not both")
     if camera.fov_deg:
         return Feet(source.mount, math.radians(camera.fov_deg))
-    if camera.calibration:
-        size = None if source.live else source.rig.size
-        return Feet(source.mount, *load_lens(camera.calibration, size, camera.request(vehicle).hints))
+    if camera.calibration and not recorded:
+        return Feet(source.mount, source.rig.raw.left, source.rig.raw.size)
     if recorded is None:
         logging.getLogger("kerbsight").warning(
             "%s: has no fov_deg or calibration, so its objects have no position", source.name

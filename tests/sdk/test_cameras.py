@@ -49,6 +49,15 @@ def test_a_wrong_push_is_refused(arguments, message):
         ks.PushedCamera(RIG).push(*arguments)
 
 
+@pytest.mark.parametrize(
+    "rig", [ks.StereoRig.ideal((256, 96), np.pi / 2, 0.1), ks.StereoRig(430, 0.1, (256, 96), (127.5, 47.5))]
+)
+def test_no_rigs_numbers_make_a_pair_pass_for_a_single_camera(rig):
+    skyward = {"source": "push", "mount": {"position_m": [0, 0, 0.5], "pitch_down_deg": -60}}
+    with pytest.raises(ks.InputError, match="does not see the ground"):
+        ks.Pipeline(ks.Config(cameras=[skyward]), sources=[ks.PushedCamera(rig)])
+
+
 def test_one_camera_detects_and_leaves_its_sectors_unknown(tmp_path, monkeypatch):
     car = ks.Detections(np.float32([[1, 2, 30, 40]]), np.float32([0.9]), np.int64([2]), ("car",))
     monkeypatch.setattr(ks.Pipeline, "_load_model", lambda *_: lambda image: car)

@@ -68,8 +68,8 @@ def load_single(path: Path, size: Size | None, hints: Hints) -> StereoRig:
     for note in file.notes:
         logging.getLogger("kerbsight").warning("%s: %s", path, note)
     lens, focal_px = replace(raw.left, rotation=NO_TURN), raw.left.focal_px[0]
-    baseline_m = SINGLE_FOCAL_BASELINE / focal_px
-    return StereoRig(focal_px, baseline_m, raw.size, lens.centre_px, optics=Optics(raw.size, lens, lens))
+    baseline_m, optics = SINGLE_FOCAL_BASELINE / focal_px, Optics(raw.size, lens, lens)
+    return StereoRig(focal_px, baseline_m, raw.size, lens.centre_px, optics=optics, single=True)
 
 
 def rig_from_camera_infos(origin: PathLike, infos: Sequence[Any], size: Size, hints: Hints) -> StereoRig:

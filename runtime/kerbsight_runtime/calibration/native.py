@@ -45,6 +45,7 @@ class RigFile(Strict):
     doffs_px: float = 0.0
     optics: OpticsSection | None = None
     right_first: bool = False
+    single: bool = False
 
 
 def recognises(text: str) -> bool:
@@ -60,9 +61,11 @@ def from_document(file: CalibrationFile, document: object) -> StereoRig:
     raw = stored.optics
     optics = Optics(raw.size, raw.left.build(file), raw.right.build(file)) if raw else None
     rig = file.rig(stored.focal_px, stored.baseline_m, stored.size, stored.centre_px, stored.doffs_px, optics)
-    return replace(rig, right_first=stored.right_first)
+    return replace(rig, right_first=stored.right_first, single=stored.single)
 
 
 def to_document(rig: StereoRig) -> dict[str, Any]:
     fields = {key: value for key, value in asdict(replace(rig, notes=())).items() if value not in (None, ())}
+    if not rig.single:
+        del fields["single"]
     return {"version": 1, **json.loads(json.dumps(fields))}  # lists, for a YAML writer

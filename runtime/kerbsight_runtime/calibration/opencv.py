@@ -46,7 +46,7 @@ def read_single(file: CalibrationFile) -> StereoRig | None:
     keys.add(read_document(file), "l")
     if keys.cameras("camera matrix") != ["l"]:
         return None
-    lens = read_lens(keys, "l", lens_model(keys, ["l"]), turned=False)
+    lens = read_lens(keys, "l", _lens_model(keys, ["l"]), turned=False)
     size = _size(keys, np.array(lens.centre_px))
     focal_px, (x, y) = lens.focal_px[0], lens.centre_px
     if file.hints.rectified:
@@ -55,7 +55,7 @@ def read_single(file: CalibrationFile) -> StereoRig | None:
 
 
 def _from_lenses(keys: Keys, cameras: list[str]) -> StereoRig:
-    model = lens_model(keys, cameras)
+    model = _lens_model(keys, cameras)
     posed = keys.has("translation") or len(keys.cameras("projection")) != 2
     first, second = (read_lens(keys, camera, model, turned=not posed) for camera in cameras)
     size = _size(keys, np.mean([first.centre_px, second.centre_px], axis=0))
@@ -97,7 +97,7 @@ def _size(keys: Keys, centre_px: np.ndarray) -> Size:
     return size
 
 
-def lens_model(keys: Keys, cameras: list[str]) -> str:
+def _lens_model(keys: Keys, cameras: list[str]) -> str:
     if flag := keys.word("fisheye", cameras[0]):
         return "fisheye" if flag in ("1", "true") else "pinhole"
     if named := keys.word("model", cameras[0]):

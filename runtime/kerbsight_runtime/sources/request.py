@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kerbsight_runtime.calibration import SINGLE_FOCAL_BASELINE, Hints, load_rig, load_single
+from kerbsight_runtime.calibration import Hints, load_rig, load_single
 from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.frame import Layout
 from kerbsight_runtime.optics import Size
@@ -17,11 +17,7 @@ from kerbsight_runtime.vehicle import Mount, Vehicle
 
 def nominal_rig(size: Size | None) -> StereoRig:
     """For a camera that measures nothing. It only says which sectors that camera leaves unknown."""
-    return StereoRig.ideal(size or (640, 480), math.radians(90), 0.1)
-
-
-def is_nominal(rig: StereoRig) -> bool:
-    return rig == nominal_rig(rig.size) or rig.baseline_m == SINGLE_FOCAL_BASELINE / rig.focal_px
+    return replace(StereoRig.ideal(size or (640, 480), math.radians(90), 0.1), single=True)
 
 
 @dataclass(frozen=True)
