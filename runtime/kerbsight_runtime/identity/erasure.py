@@ -1,4 +1,4 @@
-"""Erasing people from the database, from the space that they took in its files, and from a running process."""
+"""Erasing people from the database, from the space they took in its files, and from a running process."""
 
 from __future__ import annotations
 

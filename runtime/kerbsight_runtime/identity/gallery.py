@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from kerbsight_runtime import _gallery
 
 ONE = 32767  # a feature is a vector of this length, in 16 bits
+CACHE_LINE = 64  # bytes
 _FACTS = np.dtype(
     [
         ("code", np.int64),
@@ -48,7 +50,10 @@ class Gallery:
     def __init__(self, capacity: int, length: int, memory: int) -> None:
         self.capacity, self._memory = capacity, memory
         self.rows: dict[int, int] = {}  # by code
-        self._features = np.zeros((capacity, length), np.int16)  # pages are taken as they are written
+        self.kinds = Counter[int]()  # how many it has of each
+        block = np.zeros(capacity * length + CACHE_LINE, np.int16)  # pages are taken as they are written
+        start = -block.ctypes.data % CACHE_LINE // block.itemsize
+        self._features = block[start : start + capacity * length].reshape(capacity, length)
         self._facts = np.zeros(capacity, _FACTS)
 
     def __len__(self) -> int:
@@ -68,11 +73,13 @@ class Gallery:
     def add(self, code: int, kind: int, feature: np.ndarray, seen_ns: int, looks: int = 0) -> None:
         row = self.rows[code] = len(self.rows)
         self._features[row], self._facts[row] = feature, (code, kind, looks, seen_ns, np.nan, 0, -1)
+        self.kinds[kind] += 1
 
     def remove(self, code: int) -> None:
         """The freed row is overwritten, so that an erased feature does not linger."""
         if (row := self.rows.pop(code, None)) is None:
             return
+        self.kinds[int(self._facts["kind"][row])] -= 1
         if row != (last := len(self.rows)):
             self._features[row], self._facts[row] = self._features[last], self._facts[last]
             self.rows[int(self._facts["code"][row])] = row
@@ -81,6 +88,14 @@ class Gallery:
     def fuse(self, rows: np.ndarray, features: np.ndarray) -> None:
         self._features[rows] = fused(self._features[rows], features, self._facts["looks"][rows], self._memory)
         self._facts["looks"][rows] += 1
+
+    def near(self, asked: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """The rows whose cost to any of these features is below that feature's limit."""
+        marks = np.zeros(len(self), bool)
+        _gallery.near(
+            np.ascontiguousarray(asked), self.features, np.ascontiguousarray(limits, np.float32), marks
+        )
+        return np.flatnonzero(marks)
 
     def oldest(self, count: int) -> list[int]:
         """The codes of those that have gone unseen for longest."""

@@ -7,7 +7,7 @@ one-to-one matching can never give it to two objects of one frame.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ POOL_SIZE, POOL_LIFE_NS = 1024, 30 * NS_PER_S
 LIBRARY_SIZE, BASE_MEMORY = 20_000, 100
 FOLLOW_LIFE_NS = 10 * NS_PER_S
 PATIENCE_NS = NS_PER_S  # a followed object that stays ambiguous for this long is a new one
+DOUBT_NS = NS_PER_S // 4  # of looks that do not fit a follow, before it is matched anew
 CONVINCING = 3  # looks in a row that undo a tie, or join two identities
 YOUNG = 30  # looks for which a new identity may still turn out by its appearance to be a known one
 SECOND_CHANCES = (3, 8, 20)  # the looks at which the whole library is asked again
@@ -37,6 +38,7 @@ class Follow:
     kind: int
     first_ns: int
     seen_ns: int
+    agreed_ns: int  # when a look last fitted
     feature: np.ndarray
     looks: int = 0
     identity: int = -1
@@ -102,15 +104,17 @@ class Identifier:
         rows = np.array(list(follows), np.intp)
         frame = Asked(list(follows.values()), looks.places[rows], looks.captured_ns)
         embedded = looks.embedded[rows]
-        sound = self._look_again(frame, looks.features[rows], embedded, looks.whole[rows], looks.camera)
         self._check_places(frame, looks.camera)
+        sound = self._look_again(frame, looks.features[rows], embedded, looks.whole[rows], looks.camera)
         waiting = np.flatnonzero(embedded & (_identities(frame) < 0))
         if len(waiting):
-            self._identify(frame, waiting, looks.whole[rows][waiting], looks.camera)
+            sure = ~looks.scraps()[rows] | [each.looks > 1 for each in frame.follows]
+            self._identify(frame, waiting, (looks.whole[rows] & sure)[waiting], looks.camera)
         shown = np.array([each.identity >= 0 and not each.astray for each in frame.follows], bool)
         self._learn(
             frame.only(np.flatnonzero(shown)), looks.features[rows[shown]], sound[shown], looks.camera
         )
+        self._touch(_identities(frame).tolist(), frame.now_ns)
         self._note_rivals(frame)
         merges = self._join_doubles(frame, np.flatnonzero(shown & sound))
 
@@ -160,49 +164,75 @@ class Identifier:
         for row, track_id in enumerate(looks.track_ids.tolist()):
             follow = self.follows.get(track_id)
             if follow is None and looks.embedded[row] and (kind := self._kind(looks.class_names[row])) >= 0:
-                follow = Follow(track_id, kind, now_ns, now_ns, looks.features[row].copy())
+                follow = Follow(track_id, kind, now_ns, now_ns, now_ns, looks.features[row].copy())
                 if track_id >= 0:
                     self.follows[track_id] = follow
             if follow:
                 follows[row], follow.seen_ns = follow, now_ns
+        for better, worse in looks.twins():
+            if better in follows and worse in follows:
+                del follows[better if follows[better].identity < 0 <= follows[worse].identity else worse]
         return follows
-
-    def _look_again(
-        self, frame: Asked, features: np.ndarray, embedded: np.ndarray, whole: np.ndarray, camera: int
-    ) -> np.ndarray:
-        """Fuse each look into its follow, and say which were. A tracker that jumped to a stranger is let go."""
-        sound = embedded.copy()
-        if not frame.follows:
-            return sound
-        before = np.array([each.feature for each in frame.follows])
-        costs = 1 - (before.astype(np.int32) * features).sum(axis=1) / ONE**2
-        for row in np.flatnonzero(embedded).tolist():
-            follow = frame.follows[row]
-            strange = whole[row] and costs[row] > stranger_cost(self._rules[follow.kind][0])
-            follow.unlike = follow.unlike + 1 if strange else 0
-            if follow.unlike >= CONVINCING:
-                self._untie(follow, camera)
-                follow.looks = follow.unlike = 0
-            sound[row] = not follow.unlike
-        after = fused(before, features, np.array([each.looks for each in frame.follows]), TRACK_MEMORY)
-        for row in np.flatnonzero(sound).tolist():
-            frame.follows[row].feature[:] = after[row]
-            frame.follows[row].looks += 1
-        return sound
 
     def _check_places(self, frame: Asked, camera: int) -> None:
         """An identity cannot be in two places at once. Within one camera, its tracker is believed."""
-        rows = np.flatnonzero(_identities(frame) >= 0)
-        tied = frame.only(rows)
-        self._touch(_identities(tied).tolist(), frame.now_ns)
+        tied = frame.only(np.flatnonzero(_identities(frame) >= 0))
+        if not tied.follows:
+            return
         known = self.library.facts[self.library.rows_of(_identities(tied).tolist())]
         apart, _ = compare(tied.places, known["place"], _elapsed_s(known, frame), self._speeds_mps(tied))
         for follow, astray in zip(tied.follows, apart & (known["placed_by"] != camera), strict=True):
             follow.astray = follow.astray + 1 if astray else 0
-            if follow.astray >= CONVINCING:
-                self._untie(follow, camera)
 
-    def _identify(self, frame: Asked, waiting: np.ndarray, whole: np.ndarray, camera: int) -> None:
+    def _look_again(
+        self, frame: Asked, features: np.ndarray, embedded: np.ndarray, whole: np.ndarray, camera: int
+    ) -> np.ndarray:
+        """Fuse each look into its follow, unless the tracker may have jumped. Returns which were fused."""
+        sound, doubted = embedded.copy(), []
+        known = [row for row, each in enumerate(frame.follows) if each.looks and embedded[row]]
+        if known:
+            before = np.array([frame.follows[row].feature for row in known], np.int32)
+            costs = 1 - np.einsum("ij,ij->i", before, features[known].astype(np.int32)) / ONE**2
+            for row, cost in zip(known, np.where(whole[known], costs, 0).tolist(), strict=True):
+                follow = frame.follows[row]
+                thresholds = self._rules[follow.kind][0]
+                follow.unlike = follow.unlike + 1 if cost > stranger_cost(thresholds) else 0
+                if cost <= thresholds.new and not follow.astray:
+                    follow.agreed_ns = frame.now_ns
+                elif frame.now_ns - follow.agreed_ns >= DOUBT_NS:
+                    doubted.append(row)
+                else:
+                    sound[row] = False
+        if doubted:
+            self._reconsider(frame, np.array(doubted), features[doubted], camera)
+            sound[doubted] = [not (frame.follows[row].unlike or frame.follows[row].astray) for row in doubted]
+        if follows := frame.only(np.flatnonzero(sound)).follows:
+            kept, counts = np.array([x.feature for x in follows]), np.array([x.looks for x in follows])
+            for follow, feature in zip(
+                follows, fused(kept, features[sound], counts, TRACK_MEMORY), strict=True
+            ):
+                follow.feature[:], follow.looks = feature, follow.looks + 1
+        return sound
+
+    def _reconsider(self, frame: Asked, rows: np.ndarray, features: np.ndarray, camera: int) -> None:
+        """Match these looks as if they were untracked. Short of better evidence, the tracker is believed."""
+        follows = frame.only(rows).follows
+        former = [replace(each) for each in follows]
+        for follow, feature in zip(follows, features, strict=True):
+            self._untie(follow, camera)
+            follow.feature, follow.looks, follow.unlike = feature.copy(), 0, 0
+        codes, costs, match, new, _ = self._against_pool(frame.only(rows), frame)
+        found = [int(codes[x]) if x >= 0 else None for x in match_twice(costs, match, new).tolist()]
+        for follow, was, identity in zip(follows, former, found, strict=True):
+            believed = max(was.unlike, was.astray) < CONVINCING and was.identity not in found
+            if identity == was.identity or (identity is None and believed):
+                vars(follow).update(vars(was))
+            if identity is not None:
+                follow.identity, follow.unlike, follow.astray = identity, 0, 0
+            if follow.identity >= 0:
+                self._tie(follow, follow.identity, camera)
+
+    def _identify(self, frame: Asked, waiting: np.ndarray, good: np.ndarray, camera: int) -> None:
         """Match with the pool, then what is new to it with the library. The ambiguous are left out."""
         asked = frame.only(waiting)
         codes, costs, match, new, _ = self._against_pool(asked, frame)
@@ -212,15 +242,15 @@ class Identifier:
 
         due = np.array([frame.now_ns - each.first_ns >= PATIENCE_NS for each in asked.follows])
         untracked = np.array([each.track_id < 0 for each in asked.follows])
-        # A part of an object is a poor start for a track, so one that is walking in gets time to do so.
-        fresh = np.flatnonzero((chosen == NEW) & (whole | untracked) | (chosen < 0) & due)
+        # A scrap seen once, or a part of an object that is walking in, is a poor start for a track.
+        fresh = np.flatnonzero((chosen == NEW) & (good | untracked) | (chosen < 0) & due)
         if not len(fresh):
             return
         asked = asked.only(fresh)
         codes, costs, match, new = self._against_library(asked, frame)
         chosen = settle_greedily(costs, match, match_twice(costs, match, new))
         chosen[(chosen == AMBIGUOUS) & due[fresh]] = NEW
-        self._touch(codes[chosen[chosen >= 0]].tolist(), frame.now_ns)
+        self._touch([*codes[chosen[chosen >= 0]].tolist(), *_identities(frame).tolist()], frame.now_ns)
         self._make_room(int((chosen != AMBIGUOUS).sum()), int((chosen == NEW).sum()))
         for follow, column in zip(asked.follows, chosen.tolist(), strict=True):
             if column != AMBIGUOUS:
@@ -240,23 +270,28 @@ class Identifier:
 
     def _against_library(self, asked: Asked, frame: Asked) -> tuple[np.ndarray, ...]:
         """The same, for the few identities that are alike enough to matter."""
-        costs = cosine_costs(np.array([each.feature for each in asked.follows]), self.library.features)
-        crowds = np.bincount(self.library.facts["kind"], minlength=len(self._rules))
-        match, new = self._thresholds(asked, crowds[[each.kind for each in asked.follows]])
-        near = np.flatnonzero((costs < new[:, None]).any(axis=0))
-        allowed, _ = self._allowed(asked, frame, near)
-        return self.library.facts["code"][near], np.where(allowed, costs[:, near], np.inf), match, new
+        features = np.array([each.feature for each in asked.follows])
+        match, new = self._thresholds(
+            asked, np.array([self.library.kinds[each.kind] for each in asked.follows])
+        )
+        near = self.library.near(features, new)
+        costs, (allowed, _) = (
+            cosine_costs(features, self.library.features[near]),
+            self._allowed(asked, frame, near),
+        )
+        return self.library.facts["code"][near], np.where(allowed, costs, np.inf), match, new
 
     def _allowed(self, asked: Asked, frame: Asked, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows of the library each object can be, and how near they are to one place."""
         known = self.library.facts[rows]
         allowed = np.array([each.kind for each in asked.follows])[:, None] == known["kind"]
-        allowed[:, np.isin(known["code"], _identities(frame))] = False
         columns = dict(zip(known["code"].tolist(), range(len(known)), strict=True))
+        allowed[:, [columns[each.identity] for each in frame.follows if each.identity in columns]] = False
         for row, follow in enumerate(asked.follows):
             rivals = self.tracks[follow.identity].rivals if follow.identity >= 0 else follow.rivals
-            allowed[row, [columns[code] for code in rivals if code in columns]] = False
-        if np.isnan(asked.places[:, 0]).all():
+            if rivals:
+                allowed[row, [columns[code] for code in rivals & columns.keys()]] = False
+        if np.isnan(asked.places[:, 0]).all() or np.isnan(known["place"][:, 0]).all():
             return allowed, np.full(allowed.shape, np.inf, np.float32)
         speeds_mps = self._speeds_mps(asked)[:, None]
         apart, nearness = compare(asked.places[:, None], known["place"], _elapsed_s(known, frame), speeds_mps)
@@ -265,7 +300,9 @@ class Identifier:
     def _thresholds(self, asked: Asked, crowds: np.ndarray) -> np.ndarray:
         own = [self._rules[each.kind][0] for each in asked.follows]
         factors = [tightening(each.spread, crowd) for each, crowd in zip(own, crowds.tolist(), strict=True)]
-        return np.array([(each.match, each.new) for each in own], np.float32).T * np.float32(factors)
+        return np.array([(each.match, each.new) for each in own], np.float32).T * np.array(
+            factors, np.float32
+        )
 
     def _speeds_mps(self, asked: Asked) -> np.ndarray:
         return np.array([self._rules[each.kind][1] for each in asked.follows], np.float32)
@@ -305,7 +342,6 @@ class Identifier:
             track.rivals.add(rival)
             self.tracks[rival].rivals.add(identity)
         follow.rivals.clear()
-        self._touch([identity], follow.seen_ns)
 
     def _untie(self, follow: Follow, camera: int) -> None:
         if follow.identity >= 0:

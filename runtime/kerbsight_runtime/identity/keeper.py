@@ -119,7 +119,8 @@ class Keeper:
         ).lastrowid
         database.execute("DELETE FROM erasures")
         newest = database.execute(
-            "SELECT identity FROM identities WHERE feature IS NOT NULL ORDER BY seen_ns DESC, identity LIMIT ?",
+            "SELECT identity FROM identities WHERE feature IS NOT NULL "
+            "ORDER BY seen_ns DESC, identity LIMIT ?",
             (identifier.library.capacity,),
         ).fetchall()
         self._recall(identity for (identity,) in reversed(newest))
@@ -233,7 +234,8 @@ class Keeper:
                 "FROM identities WHERE identity = :gone",
                 "UPDATE tracks SET identity = :kept WHERE identity = :gone",
                 "UPDATE aliases SET identity = :kept WHERE identity = :gone",
-                "INSERT OR REPLACE INTO aliases SELECT :gone, identity FROM identities WHERE identity = :kept",
+                "INSERT OR REPLACE INTO aliases SELECT :gone, identity "
+                "FROM identities WHERE identity = :kept",
                 "DELETE FROM identities WHERE identity = :gone",
             ):
                 self._database.execute(statement, {"gone": gone, "kept": kept})

@@ -11,12 +11,14 @@ from kerbsight_runtime.identity.gallery import to_features
 from kerbsight_runtime.identity.places import cut_sides, stereo_places
 from kerbsight_runtime.images import image_size
 from kerbsight_runtime.loop.model_stage import Finding
+from kerbsight_runtime.models.agreement import box_overlaps
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.scene.types import Objects
 
 TRACK_MEMORY = 10  # looks that a track's feature averages over
 MAX_CROPS = 128  # of one frame; the best scores come first
 MIN_SIDE_PX = 12
+TWIN_IOU, SURE_SCORE, MAX_OVERLAP = 0.7, 0.5, 0.5
 # Detectors confuse these with each other from one view to the next.
 KINDS = dict.fromkeys(("car", "van", "truck", "bus"), "vehicle") | dict.fromkeys(
     ("pedestrian", "people"), "person"
@@ -37,10 +39,30 @@ class Looks:
     class_names: tuple[str, ...]
     track_ids: np.ndarray  # the camera's own, or -1
     xyxy: np.ndarray
+    scores: np.ndarray
     features: np.ndarray  # see `to_features`
     embedded: np.ndarray  # False where there is no feature
     whole: np.ndarray  # False where the image's edge cuts the object
     places: np.ndarray  # see `places`
+
+    def scraps(self) -> np.ndarray:
+        """Which boxes are weak and lie mostly within another, as a stray box on a part of an object does."""
+        weak = self.scores < SURE_SCORE
+        if weak.any():
+            weak &= (box_overlaps(self.xyxy, self.xyxy, of_first=True) > MAX_OVERLAP).sum(axis=1) > 1
+        return weak
+
+    def twins(self) -> list[tuple[int, int]]:
+        """Pairs of rows on one object, as "car" and "truck" often are. The better is first."""
+        if len(set(self.class_names)) == len(set(map(kind_of, self.class_names))):
+            return []
+        names, scores = self.class_names, self.scores
+        pairs = np.argwhere(np.triu(box_overlaps(self.xyxy, self.xyxy) > TWIN_IOU, 1)).tolist()
+        return [
+            (a, b) if scores[a] >= scores[b] else (b, a)
+            for a, b in pairs
+            if names[a] != names[b] and kind_of(names[a]) == kind_of(names[b])
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +106,15 @@ class Embedder:
             features = np.zeros((len(objects), self.length), np.int16)
             for row in chosen:
                 features[row] = next(vectors)
-            whole = ~cut_sides(objects.xyxy, image_size(glimpse.image)).any(axis=1)
+            whole = cut_sides(objects.xyxy, image_size(glimpse.image)).sum(axis=1) == 0
+            embedded = np.count_nonzero(features, axis=1) > 0
             places = (
                 np.full((len(objects), 4), np.nan, np.float32) if glimpse.places is None else glimpse.places
             )
-            seen = objects.class_names, objects.track_ids, objects.xyxy, features, features.any(axis=1), whole
-            looks.append(Looks(glimpse.camera, glimpse.captured_ns, *seen, places))
+            found = objects.class_names, objects.track_ids, objects.xyxy, objects.scores
+            looks.append(
+                Looks(glimpse.camera, glimpse.captured_ns, *found, features, embedded, whole, places)
+            )
         return looks
 
     def _crops(self, glimpse: Glimpse) -> dict[int, np.ndarray]:

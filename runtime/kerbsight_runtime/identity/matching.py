@@ -12,7 +12,8 @@ def assign(costs: np.ndarray, limits: np.ndarray) -> np.ndarray:
     from scipy.optimize import linear_sum_assignment
 
     chosen = np.full(len(costs), NEW)
-    near = np.flatnonzero((costs < limits[:, None]).any(axis=0))
+    if not len(near := np.flatnonzero((costs < limits[:, None]).any(axis=0))):
+        return chosen
     gains = np.maximum(limits[:, None] - costs[:, near], 0)
     rows, columns = linear_sum_assignment(gains, maximize=True)
     real = gains[rows, columns] > 0

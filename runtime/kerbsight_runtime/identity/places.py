@@ -23,6 +23,7 @@ DISPARITY_ERROR_PX = 0.5
 SHAPE_ERROR = 0.25  # of the width: how far behind its near side an object's middle lies is a guess
 APART, TOGETHER = 4.0, 2.0  # standard deviations
 AT_ONCE_S = 0.25
+WALKING_MPS, DRIVING_MPS = 5.0, 40.0  # the most that is expected
 
 
 def cut_sides(xyxy: np.ndarray, size: Size) -> np.ndarray:
@@ -43,7 +44,7 @@ class Feet:
         return self._measure(xyxy, size)[0].astype(np.float32)
 
     def places(self, xyxy: np.ndarray, size: Size) -> np.ndarray:
-        return _places(*self._measure(xyxy, size), self.mount, cut_sides(xyxy, size))
+        return _places(*self._measure(xyxy, size), self.mount, xyxy, size)
 
     def _measure(self, xyxy: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The positions, their errors and the widths."""
@@ -84,15 +85,20 @@ def stereo_places(xyxy: np.ndarray, position_m: np.ndarray, rig: StereoRig, pose
     depth_m = (position_m - pose.position_m) @ pose.optical_to_body[:, 2]
     error_m = depth_m**2 * DISPARITY_ERROR_PX / (rig.focal_px * rig.baseline_m)
     width_m = (xyxy[:, 2] - xyxy[:, 0]) * depth_m / rig.focal_px
-    return _places(position_m, error_m, width_m, pose, cut_sides(xyxy, rig.size))
+    return _places(position_m, error_m, width_m, pose, xyxy, rig.size)
 
 
 def _places(
-    near_m: np.ndarray, error_m: np.ndarray, width_m: np.ndarray, pose: Mount, cut: np.ndarray
+    near_m: np.ndarray, error_m: np.ndarray, width_m: np.ndarray, pose: Mount, xyxy: np.ndarray, size: Size
 ) -> np.ndarray:
-    """Each camera measures the side that faces it. They agree on the middle, half a width further."""
+    """Each camera measures the side that faces it. They agree on the middle, which lies further.
+
+    That is half a width for something as wide as it is tall, and much less for a person.
+    """
+    cut, (width_px, height_px) = cut_sides(xyxy, size), (xyxy[:, 2:] - xyxy[:, :2]).T
+    behind_m = width_m / 2 * np.minimum(width_px / np.maximum(height_px, 1), 1)
     away = near_m[:, :2] - pose.position_m[:2]
-    middle = near_m[:, :2] + away * (width_m / 2 / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
+    middle = near_m[:, :2] + away * (behind_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
     places = np.column_stack([middle, np.hypot(error_m, SHAPE_ERROR * width_m), width_m])
     places[cut[:, 0] | cut[:, 2] | ~np.isfinite(places).all(axis=1)] = np.nan
     return places.astype(np.float32)

@@ -14,7 +14,7 @@ from kerbsight_runtime.files import PathLike
 from kerbsight_runtime.identity import store
 from kerbsight_runtime.identity.gallery import cosine_costs
 
-CHUNK = 256  # features that are compared at a time, which stay in the processor's cache
+CHUNK = 64  # features that are compared at a time, which stay in the processor's cache
 
 
 class Sighted(NamedTuple):
@@ -61,13 +61,19 @@ def identity_of(
         raise InputError(f"a code is a whole number from 0 to {store.MAX_CODE}")
     if track_id is not None:
         last = store.value_of(database, "SELECT max(run) FROM runs") if run is None else run
-        query = "SELECT identity FROM track_ids JOIN tracks USING (track) WHERE track_ids.run = ? AND track_id = ?"
+        query = (
+            "SELECT identity FROM track_ids JOIN tracks USING (track) "
+            "WHERE track_ids.run = ? AND track_id = ?"
+        )
         found, what = store.value_of(database, query, last, track_id), f"track id {track_id} in run {last}"
     elif track is not None:
         found = store.value_of(database, "SELECT identity FROM tracks WHERE track = ?", track)
         what = f"track {track}"
     else:
-        query = "SELECT identity FROM identities WHERE identity = ? UNION SELECT identity FROM aliases WHERE alias = ?"
+        query = (
+            "SELECT identity FROM identities WHERE identity = ? "
+            "UNION SELECT identity FROM aliases WHERE alias = ?"
+        )
         found, what = store.value_of(database, query, identity, identity), f"identity {identity}"
     if not isinstance(found, int):
         raise InputError(f"{path}: has no {what}")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import queue
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from kerbsight_runtime.identity.identifier import Identifier
 from kerbsight_runtime.identity.keeper import Keeper
 from kerbsight_runtime.identity.looks import Embedder, Glimpse
 from kerbsight_runtime.loop.counters import Counters, Tally
-from kerbsight_runtime.loop.model_stage import CLOSE_TIMEOUT_S, RATE_SLACK, Finding
+from kerbsight_runtime.loop.model_stage import RATE_SLACK, Finding
 from kerbsight_runtime.loop.turn import Cue, Turn
-from kerbsight_runtime.scene.types import Objects
+from kerbsight_runtime.loop.worker import Worker
+from kerbsight_runtime.scene.types import Objects, Scene
 
 NAME = "embedder"
 STALE_NS = 5 * NS_PER_S
@@ -81,15 +81,11 @@ class IdentityStage:
         self._taken_ns: dict[int, int] = {}  # by camera, the time of the last frame that went into a job
         self._held: tuple[int | None, dict[int, int]] = (None, {})  # a job's number and its result
         self._cued: deque[Job] = deque(maxlen=2)
-        self._busy = self._failed = False
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # one at most: see _busy
-        self._thread = None if wait else threading.Thread(target=self._serve, name=NAME, daemon=True)
-        if self._thread:
-            self._thread.start()
+        self.worker = Worker(NAME, self._tally, wait)
 
     def __call__(self, found: Found, turn: Turn, cues: dict[str, Cue]) -> list[Finding[Objects]]:
         job = turn.number, [each for each in found if self._taken_ns.get(each.camera) != each.captured_ns]
-        recorded = None if self._thread else turn.cues.get(NAME)
+        recorded = turn.cues.get(NAME) if self.worker.waits else None
         cue, identities = self._follow(recorded, job) if recorded else self._offer(job, turn.captured_ns)
         if cue.started:
             self._taken_ns |= {each.camera: each.captured_ns for each in job[1]}
@@ -97,25 +93,19 @@ class IdentityStage:
         cues[NAME] = replace(cue, identities=tuple(map(tuple, codes)) if self._stored else None)
         return _with_identities(found, codes)
 
-    def close(self) -> None:
-        if self._thread:
-            self._jobs.put(None)
-            self._thread.join(CLOSE_TIMEOUT_S)
+    def release(self, turn: Turn, scene: Scene) -> None:
+        """A witness of the loop, so that a job starts only once the scene is sent."""
+        self.worker.release()
 
     def _offer(self, job: Job, now_ns: int) -> tuple[Cue, dict[int, int]]:
-        """Each result is read before the next job starts, so the cues name every job that changed anything."""
-        busy = self._busy
-        held, failed = self._held, self._failed
+        """A result is read before the next job starts, so the cues name each job that changed anything."""
+        busy = self.worker.busy
         since_ns = None if self._started_ns is None else now_ns - self._started_ns
         due = since_ns is None or since_ns >= RATE_SLACK * self._period_ns
         if started := bool(job[1]) and due and not busy:
             self._started_ns = now_ns
-            if self._thread:
-                self._busy = True
-                self._jobs.put(job)
-            else:
-                self._run(job)
-                held = self._held
+            self.worker.take(partial(self._run, job))
+        held, failed = self._held, self.worker.failed
         stale = busy and since_ns is not None and since_ns > STALE_NS
         faults = (f"{NAME}_{'failed' if failed else 'stale'}",) if failed or stale else ()
         return Cue(started, held[0], faults), held[1]
@@ -132,16 +122,6 @@ class IdentityStage:
     def _run(self, job: Job) -> None:
         self._held = job[0], self._work(job[1])
         self._tally.done += 1
-
-    def _serve(self) -> None:
-        while (job := self._jobs.get()) is not None:
-            try:
-                self._run(job)
-                self._failed = False
-            except Exception as error:
-                self._failed = True
-                self._tally.note_error(NAME, error)
-            self._busy = False
 
 
 def as_recorded(found: Found, turn: Turn, cues: dict[str, Cue]) -> list[Finding[Objects]]:

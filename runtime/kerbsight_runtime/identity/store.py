@@ -34,7 +34,9 @@ CREATE TABLE identities (
 );
 CREATE TABLE aliases (alias INTEGER PRIMARY KEY, identity INTEGER NOT NULL);
 CREATE INDEX aliases_of ON aliases (identity);
-CREATE TABLE tracks (track INTEGER PRIMARY KEY, identity INTEGER NOT NULL, run INTEGER NOT NULL, feature BLOB);
+CREATE TABLE tracks (
+    track INTEGER PRIMARY KEY, identity INTEGER NOT NULL, run INTEGER NOT NULL, feature BLOB
+);
 CREATE INDEX tracks_of ON tracks (identity);
 CREATE TABLE track_ids (
     run INTEGER, track_id INTEGER, track INTEGER NOT NULL, PRIMARY KEY (run, track_id)

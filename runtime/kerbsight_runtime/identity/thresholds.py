@@ -12,16 +12,16 @@ import numpy as np
 
 from kerbsight_runtime.clock import NS_PER_S
 from kerbsight_runtime.identity.gallery import cosine_costs, fused
-from kerbsight_runtime.identity.looks import TRACK_MEMORY, Looks, kind_of
+from kerbsight_runtime.identity.looks import MAX_OVERLAP, TRACK_MEMORY, Looks, kind_of
 from kerbsight_runtime.models.agreement import box_overlaps
 from kerbsight_runtime.models.metadata import Thresholds
 
 PAPER = Thresholds(match=0.4, new=0.65)
 FALSE_MATCHES = 0.01  # the share of different pairs below `match`
 FALSE_NEWS = 0.05  # the share of same pairs above `new`
-SMALL_CROWD = 4  # among more candidates than this, the thresholds tighten so that the risk stays the same
+FALSE_DOUBTS = 0.05  # the most different pairs below `new`, or no stranger in a crowd would ever be new
+SMALL_CROWD = 2  # among more candidates than this, the thresholds tighten so that the risk stays the same
 MIN_GAP_NS, MAX_GAP_NS = 450_000_000, 10 * NS_PER_S  # of a same pair: neighbouring frames are too easy
-MAX_OVERLAP = 0.5  # of a different pair's smaller box, which may otherwise be a second box on one object
 MIN_PAIRS, MIN_TRACKS, MAX_PAIRS = 20, 3, 1_000_000
 
 _z = NormalDist().inv_cdf
@@ -54,11 +54,14 @@ class Pairs:
     def thresholds(self) -> Thresholds:
         """A few objects' pairs do not reach far into the tail, so a fitted tail has a say too."""
         same, different = np.array(self.same), np.log(np.maximum(self.different, 1e-4))
-        rare, low, median = np.quantile(different, [FALSE_MATCHES, NormalDist().cdf(-1), 0.5])
+        rare, near, low, median = np.quantile(
+            different, [FALSE_MATCHES, FALSE_DOUBTS, NormalDist().cdf(-1), 0.5]
+        )
         match = math.exp(min(rare, median + (median - low) * _z(FALSE_MATCHES)))
+        new = min(float(np.quantile(same, 1 - FALSE_NEWS)), math.exp(near))
         return Thresholds(
             match=round(match, 5) or 1e-5,
-            new=min(round(max(float(np.quantile(same, 1 - FALSE_NEWS)), 1.1 * match, 1e-4), 5), 2),
+            new=min(round(max(new, 1.1 * match, 1e-4), 5), 2),
             spread=round((math.log(match) - median) / _z(FALSE_MATCHES), 5),
             same_pairs=len(same),
             different_pairs=len(different),
@@ -86,6 +89,7 @@ class PairCollector:
         if len(rows) < 2:
             return
         costs = cosine_costs(np.array(features), np.array(features))
+        # A box that lies mostly within another may be on the same object.
         covered = box_overlaps(looks.xyxy[rows], looks.xyxy[rows], of_first=True) > MAX_OVERLAP
         for one, other in zip(*np.nonzero(np.triu(~(covered | covered.T), 1)), strict=True):
             if kinds[one] == kinds[other] and len((pairs := self.pairs[kinds[one]]).different) < MAX_PAIRS:
