@@ -3,7 +3,7 @@
 python benchmarks/view.py [--seconds 6] [--cpu-only]
 
 The pipeline runs on rendered 640x400 frames at 30 a second. Viewers are another process on this machine.
-The latencies need an idle machine; the CPU times do not.
+The latencies, from capture to scene, need an idle machine; the CPU times do not.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from kerbsight.view.pages import jpegs
 from kerbsight_runtime.sim.source import MOUNTS, RIG
 from kerbsight_runtime.sources.playback import Playback
 
-FPS, WARM_UP, REPEATS = 30, 10, 30
+FPS, REPEATS = 30, 30
 OBJECTS = 10
 CASES = {  # a config's keys, viewers that keep up, and viewers that never read
     "off": ({}, 0, 0),
@@ -146,14 +146,14 @@ def latency(name: str, scenes: list[ks.Scene], seconds: float, folder: Path) -> 
             netloc = urlsplit(pipeline.view.url).netloc
             viewers = forking.Process(target=watch, args=(netloc, keen, stuck, pictures), daemon=True)
             viewers.start()
-        ms = [(time.monotonic_ns() - scene.captured_ns) / 1e6 for scene in pipeline][WARM_UP:]
+        ms = [(time.monotonic_ns() - scene.captured_ns) / 1e6 for scene in pipeline]
         if viewers:
             viewers.kill()
             viewers.join()
-    median, worst = np.percentile(ms, (50, 99))
+    median, worst = np.percentile(ms[len(ms) // 10 :], (50, 99))  # the first tenth warms up
     more = f"; {pictures.value / keen / seconds:.0f} pictures a second each" if keen else ""
     more += f"; {pipeline.video.tally.dropped} frames left out" if pipeline.video else ""
-    print(f"{name:<25}{median:7.1f} ms median {worst:5.1f} ms p99, capture to scene{more}", flush=True)
+    print(f"{name:<25}{median:7.1f} ms median {worst:5.1f} ms p99 of {len(ms)} scenes{more}", flush=True)
 
 
 def main() -> None:

@@ -30,6 +30,7 @@ from kerbsight_runtime.sources.pairing import Capture
 from kerbsight_runtime.sources.request import SourceRequest
 
 FPS = 30
+WALL_M = 4.0
 RIG = ks.StereoRig.ideal((320, 200), math.radians(90), 0.2)
 
 
@@ -46,13 +47,13 @@ class Faults:
 
 
 class Camera(LiveSource):
-    """It is its own device, and looks at free pavement."""
+    """It is its own device, and looks at free pavement, which may end at a wall."""
 
-    def __init__(self, faults: Faults) -> None:
+    def __init__(self, faults: Faults, fps: int, wall: bool) -> None:
         request = SourceRequest("camera", mount=ROVER_MOUNT, calibrating=True)
-        super().__init__(request, ["camera"], LiveOptions(layout="side-by-side", fps=FPS))
-        self.rig, self._faults, self._count = RIG, faults, 0
-        world = sim.World([sim.ground()], sim.OVERCAST_SKY)
+        super().__init__(request, ["camera"], LiveOptions(layout="side-by-side", fps=fps))
+        self.rig, self._faults, self._count, self.fps = RIG, faults, 0, fps
+        world = sim.World([sim.ground(), *[sim.wall(WALL_M, 0, 40, 3)] * wall], sim.OVERCAST_SKY)
         shots = (sim.render(world, RIG, ROVER_MOUNT, sim.Pose(), seed=seed) for seed in range(3))
         self._images = [np.hstack([shot.left, shot.right]) for shot in shots]
 
@@ -65,7 +66,7 @@ class Camera(LiveSource):
             raise OSError("no such device")
 
     def capture(self) -> Capture | None:
-        time.sleep(-time.monotonic() % (1 / FPS))
+        time.sleep(-time.monotonic() % (1 / self.fps))
         self._check_plug()
         self._count += self._faults.now != "camera frozen"
         image = self._images[self._count % len(self._images)]
@@ -74,11 +75,15 @@ class Camera(LiveSource):
 
     class Device:
         def __init__(self, camera: Camera) -> None:
-            self.mode, self.read, self.close = {"fps": float(FPS)}, lambda _: camera.capture(), lambda: None
+            self.mode, self.read, self.close = (
+                {"fps": float(camera.fps)},
+                lambda _: camera.capture(),
+                lambda: None,
+            )
 
 
 class Detector:
-    task, backend = "detection", "cpu"
+    task, backend, class_names = "detection", "cpu", ("person",)
 
     def __init__(self, faults: Faults) -> None:
         self._faults = faults
@@ -91,7 +96,9 @@ class Detector:
 
 
 @contextmanager
-def running(outputs: list, faults: Faults, **settings: object) -> Iterator[ks.Pipeline]:
+def running(
+    outputs: list, faults: Faults, fps: int = FPS, wall: bool = False, **settings: object
+) -> Iterator[ks.Pipeline]:
     match, wall_clock_ns = ks.StereoMatcher.__call__, time.time_ns
 
     def faulty_match(*arguments: object, **options: object) -> ks.Disparity:
@@ -112,7 +119,7 @@ def running(outputs: list, faults: Faults, **settings: object) -> Iterator[ks.Pi
         stack.enter_context(patch.object(ks.StereoMatcher, "__call__", faulty_match))
         stack.enter_context(patch.object(ks.Model, "load", lambda *_, **__: Detector(faults)))
         stack.enter_context(patch.multiple(time, time_ns=jumping_ns, time=lambda: jumping_ns() / 1e9))
-        yield stack.enter_context(ks.Pipeline(config, sources=[Camera(faults)], outputs=outputs))
+        yield stack.enter_context(ks.Pipeline(config, sources=[Camera(faults, fps, wall)], outputs=outputs))
 
 
 def main() -> None:
