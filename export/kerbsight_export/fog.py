@@ -177,4 +177,6 @@ def _from_the_right(depth: np.ndarray, disparity: np.ndarray) -> np.ndarray:
     np.maximum.at(source.ravel(), (rows * width + landing)[seen], columns[seen])
     # A gap opens to the right of a near object, so the next pixel that landed is the background.
     following = np.minimum.accumulate(np.where(source < 0, width - 1, columns)[:, ::-1], 1)[:, ::-1]
-    return depth[rows, source[rows, following]]  # past the last that landed, -1 is the last column
+    return depth[
+        rows, np.take_along_axis(source, following, 1)
+    ]  # past the last that landed, -1 is the last column

@@ -193,6 +193,7 @@ def nearest_identity(
     if not costs[best] < max_cost:
         raise KerbsightError(
             f"{path}: no identity is alike enough; the nearest is {codes[best]}, at a cost of "
-            f"{costs[best]:.3f} where the limit is {max_cost:.3f}; crop the picture to the object, or give --max-cost"
+            f"{costs[best]:.3f} where the limit is {max_cost:.3f}; "
+            "crop the picture to the object, or give --max-cost"
         )
     return codes[best]

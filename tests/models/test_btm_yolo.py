@@ -16,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from kerbsight_export.datasets.dataset import Boxes  # noqa: E402
 from kerbsight_export.fog import Fog  # noqa: E402
+from kerbsight_models.btm_yolo import blocks  # noqa: E402
 from kerbsight_models.btm_yolo.attention import SimAm, reassembled  # noqa: E402
 from kerbsight_models.btm_yolo.loss import assigned, detection_loss  # noqa: E402
 from kerbsight_models.btm_yolo.mosaic import Mosaic  # noqa: E402
@@ -253,8 +254,15 @@ def test_fog_is_switched_by_a_word_and_never_passed_over():
         line.LineTask(line.Options()).fogged_sample(np.random.default_rng(0), 0, Fog())
 
 
-def test_edge_learns_and_its_export_scores_the_same(shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr("kerbsight_models.btm_yolo.blocks.NORM_MOMENTUM", 0.4)  # to settle in so few steps
+def test_a_short_network_learns_and_its_export_scores_the_same(shapes, tmp_path, monkeypatch):
+    """The blocks of plain convolutions shrink to one each, since converting takes time for every layer."""
+    monkeypatch.setattr(blocks, "NORM_MOMENTUM", 0.4)  # to settle in so few steps
+    for name, short in {
+        "Elan": lambda channels, inner, link, out, *_, **__: blocks.conv(channels, out, 3),
+        "Down": lambda channels, each: blocks.conv(channels, 2 * each, 1, 2),
+        "PyramidPooling": blocks.conv,
+    }.items():
+        monkeypatch.setattr(f"kerbsight_models.btm_yolo.network.{name}", short)
     changes = tiny(shapes) | {"steps": 45, "batch": 2, "validations": 1, "fog": False, "average_weights": 0}
     scores = ks.train("btm-yolo-edge", tmp_path / "run", changes=changes, threads=1)["scores"]
     assert min(scores["AP50 red"], scores["AP50 blue"]) > 60

@@ -283,6 +283,10 @@ def test_the_page_in_a_browser(program, tmp_path):
             assert shows("Stale")
             run.offer()
             assert not shows("Live")
+            with run.view._pen:  # the board freezes, and the browser's clock runs on
+                browser.value("const real = Date.now; Date.now = () => real() + 120000")
+                browser.until("document.body.classList.contains('stale')")
+            assert not shows("Live")
             browser.until("byId('spread').textContent.includes('median')")
         assert shows("Disconnected")  # though its last scene has not expired
         assert not browser.complaints

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -75,7 +77,8 @@ class RepConv(nn.Module):
 
     @torch.no_grad()
     def folded(self) -> nn.Sequential:
-        wide, point = (fuse_conv_bn_eval(*branch.children()) for branch in self.branches)
+        pairs: list[Any] = [tuple(branch.children()) for branch in self.branches]
+        wide, point = (fuse_conv_bn_eval(conv, norm) for conv, norm in pairs)
         wide.weight += functional.pad(point.weight, (1, 1, 1, 1))
         wide.bias += point.bias
         return nn.Sequential(wide, nn.SiLU())

@@ -170,7 +170,7 @@ class SidewalkTask(Task[Options]):
 
 def _walkable_names(wanted: tuple[str, ...], classes: list[str]) -> tuple[str, ...]:
     """As the data spells them."""
-    names = {}
+    names: dict[str, None] = {}
     for name in wanted:
         if (index := find_class(name, classes)) is None:
             raise InputError(f"options.walkable: the labels have no class {name!r}; {suggest(name, classes)}")

@@ -51,6 +51,7 @@ def command(
         print_json(report)
     else:
         stdout.print(
-            "{tracks:,} tracks from {detections:,} detections in {frames:,} frames, at {fps:g} Hz ({fps_from})\n"
+            "{tracks:,} tracks from {detections:,} detections in {frames:,} frames, "
+            "at {fps:g} Hz ({fps_from})\n"
             "Wrote {out}, with {hidden_boxes:,} predicted boxes of hidden objects".format_map(report)
         )

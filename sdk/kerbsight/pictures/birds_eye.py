@@ -48,9 +48,9 @@ def draw_birds_eye(
     for position, height in zip(scene.kerbs.position_m, scene.kerbs.height_m, strict=True):
         chart.dot(position, 3, KERB if height > 0 else DROP)
     objects = scene.objects
-    for index, (position, name) in enumerate(zip(objects.position_m, objects.class_names, strict=True)):
-        chart.arrow(position, position + objects.velocity_mps[index], class_colour(name))
-        chart.dot(position, 6, class_colour(name), object_name(objects, index))
+    for row, (position, name) in enumerate(zip(objects.position_m, objects.class_names, strict=True)):
+        chart.arrow(position, position + objects.velocity_mps[row], class_colour(name))
+        chart.dot(position, 6, class_colour(name), object_name(objects, row))
     corners = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)]) * (vehicle.length_m / 2, vehicle.width_m / 2)
     chart.polygon(corners, INK)
     return chart.image

@@ -102,7 +102,8 @@ def _grid(image: np.ndarray, origin: np.ndarray, scale: float, flipped: bool) ->
                 round(origin[axis] + index * step * scale),
                 f"{(-index if flipped else index) * step:g}",
             )
-            cv2.line(image, *(((0, at), (WIDTH, at)) if axis else ((at, 26), (at, MAP_PX))), GRID)
+            start, end = ((0, at), (WIDTH, at)) if axis else ((at, 26), (at, MAP_PX))
+            cv2.line(image, start, end, GRID)
             _text(image, label, *((4, at - 4) if axis else (at + 4, MAP_PX - 6)))
 
 

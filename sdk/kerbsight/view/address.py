@@ -32,7 +32,8 @@ class Address:
             found = socket.getaddrinfo(self._host, None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             raise InputError(f"view address {self._given}: cannot find the host") from error
-        self._family, *_, bound = min(found, key=lambda each: each[0] != socket.AF_INET)
+        first = min(found, key=lambda each: each[0] != socket.AF_INET)
+        self._family, bound = first[0], first[4]
         self._bound, self._ip = bound, ipaddress.ip_address(bound[0])
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
         self.token_is_the_users = bool(self._token)

@@ -33,9 +33,9 @@ CLOSE_TIMEOUT_S = 10.0
 # Fragments of a second can be played whatever happens to the rest. Closing makes a plain MP4 of them.
 CONTAINER = {"movflags": "hybrid_fragmented+empty_moov", "frag_duration": "1000000", "flush_packets": "1"}
 ENCODER = {
-    "preset": "superfast",
+    "preset": "ultrafast",
     "tune": "zerolatency",
-    "crf": "25",
+    "crf": "26",
     "x264-params": "colormatrix=smpte170m:colorprim=bt709:transfer=bt709",  # as OpenCV converts
 }
 
