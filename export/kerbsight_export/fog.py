@@ -169,7 +169,7 @@ def _filled(values: np.ndarray) -> np.ndarray | None:
 def _from_the_right(depth: np.ndarray, disparity: np.ndarray) -> np.ndarray:
     """The left view's map as the right camera sees it. What only that one sees continues the background."""
     width = depth.shape[1]
-    rows, columns = np.indices(depth.shape)
+    rows, columns = np.meshgrid(*map(np.arange, depth.shape), indexing="ij")
     landing = columns - np.rint(disparity).astype(int)
     seen = (landing >= 0) & (landing < width)
     # Of the pixels that land on one place, the rightmost has the most disparity, and hides the others.

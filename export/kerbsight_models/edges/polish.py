@@ -61,7 +61,8 @@ class PolishNetwork(Pyramid):
         super().__init__(SHAPE)
         weight = torch.zeros(SHAPE.maps, SHAPE.inputs)
         weight[1, 0] = weight[2, 1] = 1.5  # ties fall at colour steps
-        self.start_from(weight, torch.zeros(SHAPE.maps))
+        weight[0, 8] = 1.5  # votes rise with confidence
+        self.start_from(weight, torch.tensor([0, -0.7, -0.7]))
 
     def forward(self, clues: Tensor) -> Tensor:
         return self.maps(clues / ACTIVATION)

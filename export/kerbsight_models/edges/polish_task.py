@@ -25,7 +25,7 @@ from kerbsight_runtime.stereo.reference import enlarged
 
 WINDOW = (64, 96)  # the rows and columns of cells in an example
 MAX_WEIGHT = 1.95  # the kernels' weights end at 2
-FAR_MISS_SHARE = 0.2
+FAR_MISS_SHARE = 0.4
 
 
 class Options(Record):
@@ -73,9 +73,10 @@ class PolishTask(Task[Options]):
         with torch.no_grad():
             for weight in network.parameters():
                 weight.clamp_(-MAX_WEIGHT, MAX_WEIGHT)
-        error_px = (network.polished_px(batch["cells"]) - batch["truth"].nan_to_num()).abs()
+        with network.range_loss() as terms:
+            error_px = (network.polished_px(batch["cells"]) - batch["truth"].nan_to_num()).abs()
         error_px = error_px * batch["truth"].isfinite()
-        return {
+        return terms | {
             "misses": (error_px**2 / (error_px**2 + 1)).mean(),
             "far": FAR_MISS_SHARE * error_px.log1p().mean(),
         }

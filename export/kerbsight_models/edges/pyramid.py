@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kerbsight_runtime.stereo.pyramid import SUM, WEIGHT, Shape
+
+USUAL_SUM, EXCESS_SHARE = 4.0, 0.003  # the kernels' sums wrap at 64, and their activations end at 32
 
 
 def _convolution(inputs: int, outputs: int) -> nn.Sequential:
@@ -52,6 +56,21 @@ class Pyramid(nn.Module):
             doubled = functional.interpolate(total, scale_factor=2, mode="bilinear")
             total = finer + doubled[..., : finer.shape[2], : finer.shape[3]]
         return total + direct
+
+    @contextmanager
+    def range_loss(self) -> Iterator[dict[str, Tensor]]:
+        """Gives a loss term for the calls within. Without it, sums outgrow 16 bits and whole scales die."""
+        terms = {"range": self.direct.weight.new_zeros(())}
+
+        def add(layer: nn.Module, inputs: object, sums: Tensor) -> None:
+            excess = functional.softshrink(sums[..., ::2, ::2].float(), USUAL_SUM)
+            terms["range"] = terms["range"] + EXCESS_SHARE * excess.square().mean()
+
+        with ExitStack() as hooks:
+            for layer in self.modules():
+                if isinstance(layer, nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_hook(add))
+            yield terms
 
     def tables(self) -> list[Tensor]:
         """The two tables of 256 numbers that the kernels read before the layers."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -80,8 +80,9 @@ class EdgeTask(Task[Options]):
         maps = {"coarse": coarse[:, start:], "fine": fine[:, start:], "truth": truth[:, start:]}
         return {"left": pair.left[even][:, 2 * start :], **maps}
 
-    def loss(self, network: nn.Module, batch: Batch, done: float) -> dict[str, Tensor]:
-        weights = network(_fed(batch["left"])).float()
+    def loss(self, network: Any, batch: Batch, done: float) -> dict[str, Tensor]:
+        with network.range_loss() as terms:
+            weights = network(_fed(batch["left"])).float()
         truth = batch["truth"].where(batch["truth"] < self.options.max_disparity - 3, torch.nan)
         coarse = smoothed(batch["coarse"].float(), weights)
         # Where the first stage is far off, the second gets a band that holds the truth, so that it can learn.
@@ -90,7 +91,7 @@ class EdgeTask(Task[Options]):
             (centre - truth).abs() >= BAND // 2 - 1, truth.nan_to_num().round().long(), centre
         )
         fine, first = refined(batch["fine"], weights, centre)
-        return {
+        return terms | {
             "search": _cross_entropy(-SEARCH_SHARPNESS * coarse, truth / 2),
             "refine": _cross_entropy(-REFINE_SHARPNESS * fine, truth - first),
         }

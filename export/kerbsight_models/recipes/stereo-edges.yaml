@@ -2,10 +2,10 @@
 network: stereo-edges
 steps: 700
 batch: 4
-optimizer: {learning_rate: 0.008, weight_decay: 0.01, max_gradient_norm: 1, warmup: 0.1}
+optimizer: {learning_rate: 0.005, weight_decay: 0.01, max_gradient_norm: 1, warmup: 0.1}
 mixed_precision: false
 validations: 1
 options:
-  train: [{path: middlebury, match: ["200*/*"], weight: 3}, {rendered: 60}]
+  train: [{path: middlebury, match: ["200*/*"], weight: 1.5}, {rendered: 60}]
   validation: [{rendered: 12, first_seed: 1000000}]
   crop: {size: [256, 128], grey: 0.2, colour: 1.3, blur: 0.4, vertical_error_px: 0.4, noise_grey: 3}
