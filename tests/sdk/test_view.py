@@ -278,15 +278,18 @@ def test_the_page_in_a_browser(program, tmp_path):
             assert not shows("Fault")
             assert browser.text("#reason") == "camera1:stalled"
             assert "No new frame" in browser.text("#health [data-tone=bad]")
+            run.offer()
+            assert not shows("Live")
             run.offer(lifetime_ms=20)
             browser.until("byId('reason').textContent.includes('no scene for')")
             assert shows("Stale")
             run.offer()
             assert not shows("Live")
+            browser.until("byId('spread').textContent.includes('median')")
             with run.view._pen:  # the board freezes, and the browser's clock runs on
                 browser.value("const real = Date.now; Date.now = () => real() + 120000")
                 browser.until("document.body.classList.contains('stale')")
+            run.offer()
             assert not shows("Live")
-            browser.until("byId('spread').textContent.includes('median')")
         assert shows("Disconnected")  # though its last scene has not expired
         assert not browser.complaints
