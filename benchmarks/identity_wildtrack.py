@@ -57,7 +57,8 @@ def read_cameras(folder: Path) -> list[Feet]:
             math.atan2(body[2, 1], body[2, 2]),
             math.atan2(body[1, 0], body[0, 0]),
         )
-        lens = load_single(folder / f"calibrations/intrinsic_zero/intr_{name}.xml", SIZE, Hints()).raw.left
+        file = folder / f"calibrations/intrinsic_zero/intr_{name}.xml"  # off centre, and it states no size
+        lens = load_single(file, SIZE, Hints(resized_from=SIZE)).raw.left
         cameras.append(Feet(Mount(tuple(-to_world @ shift_cm / 100), *angles), lens))
     return cameras
 

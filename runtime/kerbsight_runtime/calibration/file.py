@@ -22,6 +22,7 @@ MAX_SIDE_PX = 16384
 MAX_NUMBER = 1e12
 MAX_OFF_CENTRE = 0.1  # of the image's side
 MAX_OFF_DIAGONALLY = 0.075  # on both axes at once, as after a resize
+MAX_OFF_NAMED = 0.2  # where the user names the size: undistorted and cropped views lie this far off
 COUNTERPARTS = (("left", "right"), ("intrinsic", "extrinsic"), ("cam0", "cam1"))
 ASK_FOR_BASELINE = "measure between the lenses and pass --baseline-m or set baseline_m"
 
@@ -98,7 +99,9 @@ class CalibrationFile:
         if self.size is None:
             raise UnknownSize(f"{self.path}: states no image size; pass size=(width, height)")
         x, y = (at / side - 0.5 for at, side in zip(centre_px, self.size, strict=True))
-        if max(abs(x), abs(y)) > MAX_OFF_CENTRE or (x * y > 0 and min(abs(x), abs(y)) > MAX_OFF_DIAGONALLY):
+        least, most = sorted((abs(x), abs(y)))
+        doubtful = most > MAX_OFF_CENTRE or (x * y > 0 and least > MAX_OFF_DIAGONALLY)
+        if most > MAX_OFF_NAMED if self.hints.resized_from else doubtful:
             raise self.error(
                 f"its principal point ({centre_px[0]:.0f}, {centre_px[1]:.0f}) is far from the middle of "
                 f"{size_text(self.size)} images; were they resized or cropped? For a plain resize, pass "
