@@ -37,10 +37,9 @@ class Tuning:
     agree_weight: int = 4  # confidence for each of 49 neighbours that agrees
     margin_cap: int = 45  # the most confidence that the lead adds
     sharpness_cap: int = 30  # and the most that sharpness does
-    min_confidence: int = 162  # from here on a pixel is valid
+    min_confidence: int = 154  # from here on a pixel is valid
     thin_step: int = 32  # a thin thing stands out by more than this on both sides
     thin_margin: int = 30  # and its second match is at least this sharp
-    polish_reach: int = 24  # the most that the polish may move a valid cell
 
     def pack(self) -> bytes:
         return np.array(astuple(self), np.int32).tobytes()

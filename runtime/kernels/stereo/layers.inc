@@ -25,7 +25,7 @@ void convolve_rows(const Layer& layer, int begin, int end, i16* scratch) {
         }
       }
       for (int o = 0; o < kOut; ++o) {
-        const Words positive = sub(words(0), lesser(sums[o], words(0)));
+        const Words total = sub(words(0), sums[o]), positive = both(total, above(total, words(0)));
         store(layer.out[o][y] + x, add(positive, positive));
       }
     }

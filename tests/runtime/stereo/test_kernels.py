@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerbsight_runtime import _stereo
-from kerbsight_runtime.stereo import edges, polish, reference
+from kerbsight_runtime.stereo import edges, polish, pyramid, reference
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
@@ -96,13 +96,32 @@ def test_a_real_pair_matches_the_reference(data):
     assert_same(StereoMatcher()(left, right), expected)
 
 
-def test_the_polish_moves_no_measured_pixel_far_and_makes_none_valid():
+def test_the_polish_moves_no_measured_pixel_and_makes_none_valid():
     left, right, weights, polished = case(*CASES[0])
     plain = reference.match(left, right, CASES[0][3], *weights)
     np.testing.assert_array_equal(polished.valid, plain.valid)
     moved_px = abs(polished.pixels - plain.pixels)
     assert moved_px[~plain.valid].max() > 3
-    assert moved_px[plain.valid].max() <= TUNING.polish_reach / 16 + 2 * 160 / 256  # both may be blended
+    assert moved_px[plain.valid].max() <= 2 * 160 / 256  # beside a filled cell, both may be blended with it
+    assert not moved_px[cv2.erode(plain.valid.astype(np.uint8), np.ones((5, 5))) > 0].any()
+
+
+@pytest.mark.parametrize("path", _stereo.vector_paths())
+def test_sums_that_overflow_wrap_alike_on_each_path(path, monkeypatch):
+    wild = polish.numbers().copy()
+    wild[512:] = np.random.default_rng(0).integers(-32767, 32767, len(wild) - 512)
+    monkeypatch.setattr(polish, "numbers", lambda: wild)
+    left, right = layered_pair(300, 400, 3, 16)
+    expected = reference.match(left, right, 16, *edges.learned_weights(left), polish.polished)
+    assert_same(StereoMatcher(16, backend="cpu", vector_path=path)(left, right), expected)
+
+
+def test_the_shipped_networks_do_not_overflow(monkeypatch):
+    largest = []
+    monkeypatch.setattr(pyramid, "_wrapped", lambda sums: largest.append(abs(sums).max()) or sums)
+    left, right = layered_pair(*CASES[0][:4])
+    reference.match(left, right, 128, *edges.learned_weights(left), polish.polished)
+    assert 0 < max(largest) < 2**15
 
 
 def test_no_sum_of_costs_can_overflow_a_byte():
