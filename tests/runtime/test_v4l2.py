@@ -99,8 +99,8 @@ def test_a_mode_that_the_driver_swapped_is_an_error(start, camera, option, messa
 
 def test_a_swapped_size_is_an_error_for_one_camera_too(start):
     with (
-        pytest.raises(InputError, match=r"gives 512x96 .* in place of 640x480"),
-        start("v4l2://0?layout=mono&size=640x480") as source,
+        pytest.raises(InputError, match=r"gives 512x96 .* in place of 256x96"),
+        start("v4l2://0?layout=mono&size=256x96") as source,
     ):
         next_frame(source)
 

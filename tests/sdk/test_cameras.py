@@ -3,6 +3,7 @@
 import json
 import time
 from itertools import islice
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -60,7 +61,8 @@ def test_no_rigs_numbers_make_a_pair_pass_for_a_single_camera(rig):
 
 def test_one_camera_detects_and_leaves_its_sectors_unknown(tmp_path, monkeypatch):
     car = ks.Detections(np.float32([[1, 2, 30, 40]]), np.float32([0.9]), np.int64([2]), ("car",))
-    monkeypatch.setattr(ks.Pipeline, "_load_model", lambda *_: lambda image: car)
+    detector = Mock(return_value=car, class_names=("car",))
+    monkeypatch.setattr(ks.Pipeline, "_load_model", lambda *_: detector)
     config = ks.Config(
         cameras=[{"source": str(write_sequence(tmp_path) / "image_0")}], detector={"model": "x"}
     )

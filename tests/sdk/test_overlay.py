@@ -95,7 +95,7 @@ def test_objects_are_listed_by_urgency():
     objects.time_to_collision_s[0], objects.velocity_mps[0], objects.identities[2] = 1.5, (-4, -3, 0), 0
     assert object_rows(objects, 9) == [
         ("car", "6.3 m", "5.0 m/s", "1.5 s"),
-        ("Person #7 ID 0", "2.7 m", "", ""),
+        ("Person #7 ID 0", "2.7 m", "1.3 m/s", "1.8 s"),
         ("dog", "", "", ""),
     ]
 

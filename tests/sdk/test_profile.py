@@ -125,7 +125,7 @@ def test_a_uart_counts_until_its_last_byte_and_mavlink_arrives(robot):
         )
     for end in ends:
         os.close(end)
-    found, frame_ms = stages(profile), 219 * 10 / 57.6
+    found, frame_ms = stages(profile), 239 * 10 / 57.6
     assert 0.8 * frame_ms < found[f"wire {serial}"].max_ms <= frame_ms + 0.01
     assert min(profile.total.samples_ms) > frame_ms and listener.of()
     assert profile.total.max_ms >= found[f"capture_to_wire {serial}"].max_ms

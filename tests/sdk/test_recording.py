@@ -32,6 +32,8 @@ class Wobble:
 class SlowDetector:
     """Its box tells which frame it saw."""
 
+    class_names = ("car",)
+
     def __call__(self, frame):
         time.sleep(0.025)
         box = np.float32([[frame.left[:8].mean(), 30, 200, 60]])
@@ -72,7 +74,7 @@ def test_a_live_run_replays_with_its_model_timing_drift_state_and_faults(tmp_pat
             live.append(ks.scene_to_json(next(scenes)))
             eventually(lambda: not pipeline.recorder._backlog)
             if index % 3 == 2:
-                eventually(lambda: not pipeline._loop.detector._busy)
+                eventually(lambda: not pipeline._loop.detector.worker.busy)
     assert pipeline.report()["cameras"][0]["alignment"]["drift"][0] == pytest.approx(2, abs=0.2)
     assert pipeline.counters.outputs[pipeline.recorder.name] == Tally(done=24)
     assert "stalled" in live[12]["faults"] and "black" in live[16]["faults"]
