@@ -14,7 +14,6 @@ from kerbsight_runtime.stereo.pyramid import ACTIVATION
 from kerbsight_runtime.stereo.tuning import ONE
 
 REACH = 4  # the kernels' tables span outputs up to this, either way
-CONFIDENCE = 8  # the clue that is negative where a cell was not measured
 
 
 def _vote_root(output: Tensor) -> Tensor:
@@ -62,20 +61,23 @@ class PolishNetwork(Pyramid):
         super().__init__(SHAPE)
         weight = torch.zeros(SHAPE.maps, SHAPE.inputs)
         weight[1, 0] = weight[2, 1] = 1.5  # ties fall at colour steps
-        weight[0, CONFIDENCE] = 1.5  # votes rise with confidence
+        weight[0, 8] = 1.5  # votes rise with confidence
         self.start_from(weight, torch.tensor([0, -0.7, -0.7]))
 
     def forward(self, clues: Tensor) -> Tensor:
         return self.maps(clues / ACTIVATION)
 
     def polished_px(self, cells: Tensor) -> Tensor:
-        """`cells` is a batch of what `StereoMatcher.clues` gives."""
+        """`cells` is a batch of what `StereoMatcher.clues` gives.
+
+        Measured cells are polished too, unlike in the kernels: training on them makes better fills.
+        """
         outputs, result_px = self(cells[:, :-1].float()).float(), cells[:, -1] / 16
         votes, ties = _vote_root(outputs[:, 0]) ** 2, _tie(outputs[:, 1:])
         sums = torch.stack([votes * result_px, votes])
         sums = Spread.apply(sums.permute(3, 0, 1, 2), ties[:, 0].permute(2, 0, 1)[:, None])
         sums = Spread.apply(sums.permute(3, 1, 2, 0), ties[:, 1].permute(1, 0, 2)[:, None])
-        return torch.where(cells[:, CONFIDENCE] >= 0, result_px, (sums[:, 0] / sums[:, 1]).permute(1, 0, 2))
+        return (sums[:, 0] / sums[:, 1]).permute(1, 0, 2)
 
     def tables(self) -> list[Tensor]:
         outputs = (torch.arange(256) - 127.5) * REACH / 128
