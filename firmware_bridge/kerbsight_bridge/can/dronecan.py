@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from kerbsight_bridge.links.can_bus import EXTENDED_BITS, BusOptions, CanFrame, CanLink
+from kerbsight_bridge.links.output import LinkOutput
 from kerbsight_bridge.mavlink.distances import DEFAULT_MARGIN_M, FACES, for_ardupilot
 from kerbsight_bridge.reading import Health, health_of
 from kerbsight_runtime.addresses import options_of
@@ -38,24 +39,13 @@ class DroneCanOptions(BusOptions):
     margin_m: float = Field(default=DEFAULT_MARGIN_M, ge=0.2, le=100)  # its AVOID_MARGIN
 
 
-class DroneCanOutput:
-    controller = True
-
+class DroneCanOutput(LinkOutput[Sequence[CanFrame]]):
     def __init__(self, address: str) -> None:
         self._options = options_of(address, DroneCanOptions)
-        self.link = CanLink(address, self._options)
+        super().__init__(address, CanLink(address, self._options))
         self.link.require(2 * len(FACES) * EXTENDED_BITS, 2 * EXTENDED_BITS, "bitrate")
-        self.name, self.local = address, self.link.local
         self._transfers: Counter[int] = Counter()
         self._health = Health.STOP | Health.STARTING
-
-    @property
-    def due_ns(self) -> int:
-        return self.link.due_ns
-
-    @property
-    def drained_ns(self) -> int:
-        return self.link.drained_ns
 
     def open(self, clock: Clock) -> None:
         self._clock = clock
@@ -75,9 +65,6 @@ class DroneCanOutput:
         if health != self._health or now_ns >= self._status_due_ns:
             self._health, self._status_due_ns = health, now_ns + STATUS_PERIOD_NS
             self._broadcast(NODE_STATUS, self._status())
-
-    def close(self) -> None:
-        self.link.close()
 
     def _status(self) -> bytes:
         health = self._health

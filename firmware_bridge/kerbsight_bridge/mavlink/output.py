@@ -10,6 +10,7 @@ from typing import Any
 
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
+from kerbsight_bridge.links.output import LinkOutput
 from kerbsight_bridge.mavlink import messages, parameters
 from kerbsight_bridge.mavlink.address import parse
 from kerbsight_bridge.mavlink.autopilot import LOST_NS, Autopilot
@@ -23,24 +24,14 @@ TEXT_PERIOD_NS = NS_PER_S // 2
 TEXT_CHARACTERS = 50
 
 
-class MavlinkOutput:
-    controller = True
-
+class MavlinkOutput(LinkOutput[bytes]):
     def __init__(self, address: str) -> None:
-        self.link, self._options = parse(address)
+        link, self._options = parse(address)
+        super().__init__(address, link)
         self._autopilot = Autopilot(self.link, self._options)
-        self.name, self.local = address, self.link.local
         self._told: tuple[str, ...] = ()  # the faults that the pilot last heard of
         self._complaints: dict[str, str] = {}  # in short and in full
         self._untold: deque[str] = deque(maxlen=32)
-
-    @property
-    def due_ns(self) -> int:
-        return self.link.due_ns
-
-    @property
-    def drained_ns(self) -> int:
-        return self.link.drained_ns
 
     def open(self, clock: Clock) -> None:
         self._clock = clock
@@ -49,9 +40,6 @@ class MavlinkOutput:
 
     def send(self, scene: Scene) -> None:
         self._autopilot.send(self._messages(scene))
-
-    def close(self) -> None:
-        self.link.close()
 
     def state_at(self, time_ns: int) -> VehicleState | None:
         return self._autopilot.motion.history.nearest(time_ns)
