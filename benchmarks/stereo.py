@@ -38,7 +38,7 @@ ROUNDS = 5
 Match = Callable[[np.ndarray, np.ndarray], Disparity]
 
 
-def ours(threads: int = 1, smoothing: str = "learned") -> StereoMatcher:
+def ours(threads: int = 1, smoothing: str = "polished") -> StereoMatcher:
     return StereoMatcher(RANGE, threads, smoothing=smoothing, backend="cpu")
 
 
@@ -87,6 +87,7 @@ def speeds_ms(pairs: list) -> dict[str, float]:
     half = [[shrunk(view, 2) for view in images] for images in grey]
     contestants = {
         "kerbsight": (ours(), colour),
+        "learned": (ours(smoothing="learned"), colour),
         "gradient": (ours(smoothing="gradient"), colour),
         "two_threads": (ours(2), colour),
         "sgbm": (sgbm(RANGE, P2["kitti"]).compute, grey),
@@ -134,6 +135,7 @@ def measure(data: Path) -> dict:
     for name, pairs in sets.items():
         report[name] = {
             "kerbsight": accuracy(ours(), pairs),
+            "learned": accuracy(ours(smoothing="learned"), pairs),
             "gradient": accuracy(ours(smoothing="gradient"), pairs),
             "sgbm": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=1), pairs),
             "sgbm_half": accuracy(partial(sgbm_at_its_best, p2=P2[name], scale=2), pairs),
@@ -178,7 +180,7 @@ def main() -> int:
         print(json.dumps(report, indent=1))
     else:
         print(f"{report['vector_path']:<12}      ms   KITTI D1    valid  and wrong   Middlebury bad-1")
-        for name in ("kerbsight", "gradient", "sgbm", "sgbm_half"):
+        for name in ("kerbsight", "learned", "gradient", "sgbm", "sgbm_half"):
             kitti = report["kitti"][name]
             print(
                 f"{name:<12}{report['ms'][name]:8.1f}{kitti['D1']:10.2f}%{kitti['valid_percent']:8.1f}%"

@@ -120,7 +120,7 @@ def film(approach: Approach, seed: int, start_s: float = START_S, end_s: float =
     rng, vehicle, mount = np.random.default_rng(seed), Vehicle(approach.kind), MOUNTS[approach.kind]
     source = SimpleNamespace(rig=RIG, name=approach.name, live=False)
     surveyor, health = Surveyor(RIG, vehicle, mount), ViewHealth(approach.kind == "ground")
-    camera = Camera(0, source, StereoMatcher(backend="cpu"), surveyor, health)
+    camera = Camera(0, source, StereoMatcher(smoothing="learned", backend="cpu"), surveyor, health)
     street = [sim.ground(), sim.wall(14, 0), sim.wall(0, 5, yaw_rad=math.pi / 2, width=80)]
     for index, time_s in enumerate(np.arange(-start_s, -end_s + 1e-6, PERIOD_S)):
         if rng.random() < DROPPED:

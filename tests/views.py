@@ -8,7 +8,7 @@ from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 
-MATCHER, ORIGIN = StereoMatcher(), sim.Pose()
+MATCHER, ORIGIN = StereoMatcher(smoothing="learned"), sim.Pose()
 
 
 def exact(shot):

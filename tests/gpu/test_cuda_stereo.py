@@ -41,10 +41,13 @@ def test_the_kernels_give_the_references_bits(gpu, height, width, max_disparity)
     )
 
 
-def test_gradient_weights_give_the_references_bits_too(gpu):
+@pytest.mark.parametrize(
+    ("smoothing", "weights"), [("gradient", reference.edge_weights), ("learned", edges.learned_weights)]
+)
+def test_the_unpolished_settings_give_the_references_bits_too(gpu, smoothing, weights):
     left, right = scene(45, 333, 64)
-    expected = reference.match(left, right, 64, *reference.edge_weights(left))
-    assert_same_disparity(ks.StereoMatcher(64, smoothing="gradient", backend="cuda")(left, right), expected)
+    expected = reference.match(left, right, 64, *weights(left))
+    assert_same_disparity(ks.StereoMatcher(64, smoothing=smoothing, backend="cuda")(left, right), expected)
 
 
 def test_a_whole_kitti_pair(gpu, data):

@@ -68,10 +68,7 @@ class PolishNetwork(Pyramid):
         return self.maps(clues / ACTIVATION)
 
     def polished_px(self, cells: Tensor) -> Tensor:
-        """`cells` is a batch of what `StereoMatcher.clues` gives.
-
-        Measured cells are polished too, unlike in the kernels: training on them makes better fills.
-        """
+        """`cells` is a batch of what `StereoMatcher.clues` gives."""
         outputs, result_px = self(cells[:, :-1].float()).float(), cells[:, -1] / 16
         votes, ties = _vote_root(outputs[:, 0]) ** 2, _tie(outputs[:, 1:])
         sums = torch.stack([votes * result_px, votes])

@@ -42,7 +42,7 @@ class PolishTask(Task[Options]):
         train = Pairs.open(self.options.train, context.data)
         self._train = Pairs([cache(read) for read in train.readers], train.chances)
         self._validation = Pairs.open(self.options.validation, context.data)
-        self._matcher = StereoMatcher(VALIDATION_RANGE, smoothing="learned", backend="cpu")
+        self._matcher = StereoMatcher(VALIDATION_RANGE, backend="cpu")
         self._matched = cache(self._match)
 
     def build(self) -> PolishNetwork:

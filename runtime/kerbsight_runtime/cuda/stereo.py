@@ -98,15 +98,21 @@ class Workspace:
         self.buffers = {name: stream.empty((rows, cols, size), np.uint8) for name, size in sizes.items()}
         self.buffers |= {name: stream.empty((rows, cols), np.int16) for name in ("across", "down")}
         tables, networks = numbers_for(smoothing)
+        polished = smoothing == "polished"
         self.buffers["by_step"] = stream.resident(tables)
-        self.buffers["answer"] = self.buffers["filled" if networks.size else "result"]  # free by then
+        self.buffers["answer"] = self.buffers["filled" if polished else "result"]  # free by then
         outputs = {"pixels": np.float32, "valid": bool, "confidence": np.uint8}
         self.outputs = [stream.empty(shape, dtype) for dtype in outputs.values()]
         addresses = {
             x: array.address for x, array in (*self.buffers.items(), *zip(outputs, self.outputs, strict=True))
         }
         self.job = _Match(width=shape[1], height=shape[0], cols=cols, rows=rows, **addresses)
-        self._networks = self._lay_out_networks() if networks.size else None
+        self._polish = self._lay_out_polish() if polished else None
+        self._edges = None
+        if networks.size:
+            self._edge_network = Network(stream, edges.SHAPE, edges.numbers(), (rows, cols))
+            self._edge_network.weigh(self.buffers)
+            self._edges = stream.capture(partial(self._edge_network.queue, self.kernels))
 
         cells, views, strips = (blocks(cols), rows, 1), (blocks(cols), rows, 2), 2 * blocks(rows, 128)
         self.opening: list[Launch] = [("halve", views, THREADS), ("describe", views, THREADS)]
@@ -126,28 +132,27 @@ class Workspace:
             ("rate_cells", cells, THREADS),
         ]
         self.closing: list[Launch] = [("finish", cells, THREADS)]
-        if self._networks:
+        if self._polish:
             self.rest.append(("find_clues", cells, THREADS))
             self.closing[:0] = [
                 ("vote_across", (blocks(rows, WARP), 1, 1), WARP),
                 ("vote_down", (blocks(cols, WARP), 1, 1), WARP),
             ]
-            self._edges = stream.capture(partial(self._networks[0].queue, self.kernels))
         self._graph = stream.capture(self._queue_rest)
 
-    def _lay_out_networks(self) -> tuple[Network, Network]:
+    def _lay_out_polish(self) -> Network:
         job, cells = self.job, (self.job.rows, self.job.cols)
-        first, second = (Network(self.stream, x.SHAPE, x.numbers(), cells) for x in (edges, polish))
-        first.weigh(self.buffers)
+        network = Network(self.stream, polish.SHAPE, polish.numbers(), cells)
         self.buffers |= {name: self.stream.empty((2, *cells), np.float32) for name in ("sums", "columns")}
         job.sums, job.columns = self.buffers["sums"].address, self.buffers["columns"].address
-        job.clues, job.advice, job.advice_tables = second.inputs.address, second.maps.address, second.tables
-        return first, second
+        job.clues, job.advice = network.inputs.address, network.maps.address
+        job.advice_tables = network.tables
+        return network
 
     def _queue_rest(self) -> None:
         self.launch(self.rest)
-        if self._networks:
-            self._networks[1].queue(self.kernels)
+        if self._polish:
+            self._polish.queue(self.kernels)
         self.launch(self.closing)
 
     def launch(self, launches: list[Launch]) -> None:
@@ -156,17 +161,17 @@ class Workspace:
 
     def queue(self, left: AnyArray, right: AnyArray, weights: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.job.left, self.job.right = (self.stream.resident(view).image() for view in (left, right))
-        self.job.by_step = None if weights or self._networks else self.buffers["by_step"].address
+        self.job.by_step = None if weights or self._edges else self.buffers["by_step"].address
         for name, given in zip(("across", "down"), weights or (), strict=False):
             self.stream.put(self.buffers[name], given)
         self.launch(self.opening)
-        if self._networks and not weights:
+        if self._edges and not weights:
             self.stream.replay(self._edges)
         self.stream.replay(self._graph)
 
 
 class CudaMatcher:
-    def __init__(self, max_disparity: int, smoothing: str = "learned") -> None:
+    def __init__(self, max_disparity: int, smoothing: str = "polished") -> None:
         self.smoothing = smoothing
         self.max_disparity, self.stream = max_disparity, Stream(the_gpu(), urgent=True)
         self.workspace: Workspace | None = None

@@ -27,7 +27,8 @@ MAX_THREADS = 256
 class StereoMatcher:
     """Disparity from a rectified pair. Every back end, vector path and thread count gives the same result.
 
-    `smoothing` is "learned", with the trained edge network and polish, or the faster "gradient".
+    `smoothing` is "polished", with both trained networks, "learned", with the edge network alone, or
+    "gradient". The polish blurs the step at a drop-off, so a vehicle's loop does without it.
     `backend` is "cuda" or "cpu"; by default the GPU, if there is one and no vector path is named.
     `vector_path` is "avx2", "neon" or "portable"; by default, the fastest that this processor has.
     """
@@ -37,7 +38,7 @@ class StereoMatcher:
         max_disparity: int = 128,
         threads: int = 1,
         *,
-        smoothing: str = "learned",
+        smoothing: str = "polished",
         backend: str = "auto",
         vector_path: str | None = None,
     ) -> None:

@@ -1,4 +1,4 @@
-"""The trained polish, which fills what the matcher did not measure. This is its NumPy reference.
+"""The trained polish, which smooths and fills the matcher's result. This is its NumPy reference.
 
 A network gives each cell a vote, and ties to the cells on its left and above it. A cell becomes the mean of
 all cells' disparities, each weighted by its vote times the ties on the way: along its row, then down or up.
@@ -25,7 +25,7 @@ def numbers() -> Array:
 
 
 def polished(left: View, right: View, cells: Cells, packed: Array | None = None) -> Array:
-    """A measured cell stays as it is: smoothing it would turn the step at a drop-off into a ramp."""
+    """A measured cell that the mean would move far stays as it was measured."""
     roots, ties, layers = np.split(numbers() if packed is None else packed, [256, 512])
     vote, across, down = (
         np.clip((x >> 4) + 128, 0, 255) for x in pyramid(clues(left, right, cells), SHAPE, layers)
@@ -36,7 +36,8 @@ def polished(left: View, right: View, cells: Cells, packed: Array | None = None)
         for each in (votes * cells.result.astype(np.float32), votes)
     )
     mean = (weighted / total + np.float32(0.5)).astype(np.int32)
-    return np.where(cells.confidence >= T.min_confidence, cells.result, mean)
+    stays = (cells.confidence >= T.min_confidence) & (abs(mean - cells.result) > T.polish_reach)
+    return np.where(stays, cells.result, mean)
 
 
 def clues(left: View, right: View, cells: Cells) -> list[Array]:

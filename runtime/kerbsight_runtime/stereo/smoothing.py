@@ -10,9 +10,11 @@ from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP
 
 
 def numbers_for(smoothing: str) -> tuple[np.ndarray, np.ndarray]:
-    """The two tables from an edge's strength to a weight, and both networks' numbers if it has them."""
+    """The two tables from an edge's strength to a weight, and the numbers of its networks."""
     if smoothing == "learned":
+        return edges.BY_STRENGTH, edges.numbers()
+    if smoothing == "polished":
         return edges.BY_STRENGTH, np.concatenate([edges.numbers(), polish.numbers()])
     if smoothing == "gradient":
         return np.stack([ACROSS_BY_STEP, DOWN_BY_STEP]), np.empty(0, np.int16)
-    raise InputError(f"smoothing must be 'learned' or 'gradient', not {smoothing!r}")
+    raise InputError(f"smoothing must be 'polished', 'learned' or 'gradient', not {smoothing!r}")

@@ -24,8 +24,8 @@ class Tuning:
     speckle_step: int = 24  # neighbours this close in disparity are one patch
     speckle_mass: int = 3000  # the least sum of leads in a patch
     fine_census: int = 2  # the second stage's costs, for each of a cell's four pixels
-    fine_gradient: int = 1
-    fine_gradient_cap: int = 15
+    fine_gradient: int = 2
+    fine_gradient_cap: int = 8
     fine_across: int = 32500  # Q15 factors from the first stage's weights to the second's
     fine_down: int = 20000
     prior: int = 50  # the smoothed cost of each sixteenth of a pixel away from the first stage's answer ...
@@ -37,9 +37,10 @@ class Tuning:
     agree_weight: int = 4  # confidence for each of 49 neighbours that agrees
     margin_cap: int = 45  # the most confidence that the lead adds
     sharpness_cap: int = 30  # and the most that sharpness does
-    min_confidence: int = 164  # from here on a pixel is valid
+    min_confidence: int = 158  # from here on a pixel is valid
     thin_step: int = 32  # a thin thing stands out by more than this on both sides
     thin_margin: int = 30  # and its second match is at least this sharp
+    polish_reach: int = 24  # the most that the polish may move a valid cell
 
     def pack(self) -> bytes:
         return np.array(astuple(self), np.int32).tobytes()

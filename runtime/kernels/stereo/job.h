@@ -31,7 +31,7 @@ struct Tuning {
   int32_t fine_census, fine_gradient, fine_gradient_cap, fine_across, fine_down, prior, prior_cap;
   int32_t min_sharpness, sure_sharpness;
   int32_t agree_step, agree_slant, agree_weight, margin_cap, sharpness_cap, min_confidence;
-  int32_t thin_step, thin_margin;
+  int32_t thin_step, thin_margin, polish_reach;
 };
 
 template <class T>

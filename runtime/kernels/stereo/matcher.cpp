@@ -56,6 +56,8 @@ constexpr size_t numbers_of(int inputs, int finest, int maps) {
          maps * ((kScales - 1) * (1 + wide) + 1 + finest + inputs);
 }
 
+constexpr size_t kEdgeNumbers = numbers_of(3, 4, 2), kPolishNumbers = numbers_of(kClues, kMaxChannels, 3);
+
 // The left view's largest colour step between each cell of row y and the one at (dx, dy) from it.
 void colour_steps(const Job& job, int y, int dx, int dy, u8* __restrict steps) {
   const View& view = job.view[0];
@@ -96,8 +98,8 @@ Matcher::Matcher(const std::string& path, int max_disparity, int threads, const 
   if (max_disparity < kBand || max_disparity > 2 * kMaxLevels || threads < 1) {
     throw std::invalid_argument("max_disparity or threads is out of range");
   }
-  if (!numbers_.empty() && numbers_.size() != numbers_of(3, 4, 2) + numbers_of(kClues, kMaxChannels, 3)) {
-    throw std::invalid_argument("not the numbers of the two networks");
+  if (const size_t count = numbers_.size(); count && count != kEdgeNumbers && count != kEdgeNumbers + kPolishNumbers) {
+    throw std::invalid_argument("not the numbers of the networks");
   }
   job_.tuning = tuning;
   job_.max_disparity = max_disparity;
@@ -132,8 +134,8 @@ void Matcher::allocate(int width, int height, int channels) {
   for (auto* bytes : {&job.margin, &job.kept, &job.claimed, &job.sharpness, &job.trust}) *bytes = plane<u8>(cols, rows);
   speckles_.resize(job);
   job.answer = job.result;
-  if (!numbers_.empty()) {
-    job.advice_tables = lay_out(edges_, numbers_.data() + kTables, 3, 4, 2);
+  if (!numbers_.empty()) job.advice_tables = lay_out(edges_, numbers_.data() + kTables, 3, 4, 2);
+  if (numbers_.size() > kEdgeNumbers) {
     lay_out(polish_, job.advice_tables + kTables, kClues, kMaxChannels, 3);
     job.clues = polish_.front().second.in, job.advice = polish_.back().second.out;
     job.answer = job.filled;  // no stage reads it by then

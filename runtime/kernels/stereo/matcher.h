@@ -28,7 +28,7 @@ struct Request {
 
 class Matcher {
  public:
-  // `networks` holds the edge network's numbers and then the polishing network's, or nothing for neither.
+  // `networks` holds nothing, the edge network's numbers, or those and then the polishing network's.
   Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning, std::vector<i16> networks);
   // Calls from several threads take turns.
   void match(const Request& request);

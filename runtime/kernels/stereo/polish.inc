@@ -1,4 +1,4 @@
-// The polish: an unmeasured cell becomes a mean of the others' votes, as stereo/polish.py states.
+// The polish: each cell becomes a mean of the others' votes. kerbsight_runtime/stereo/polish.py states it.
 // Its sums are floats, so this must be compiled with -ffp-contract=off to give the reference's bits.
 
 KS_INLINE i16 squeezed(i16 value) {
@@ -82,7 +82,7 @@ void vote_down(const Job& job, int begin, int end, i16* scratch) {
   }
   float *later_weighted = (float*)scratch, *later_votes = later_weighted + job.cols;
   for (int x = begin; x < end; ++x) later_weighted[x] = later_votes[x] = 0;
-  const int pass = job.tuning.min_confidence;
+  const int pass = job.tuning.min_confidence, reach = job.tuning.polish_reach;
   for (int y = job.rows - 1; y >= 0; --y) {
     const float *sum = job.columns[0][y], *total = job.columns[1][y], *ties = job.ties[y];
     const float *weighted = job.sums[0][y], *votes = job.sums[1][y];
@@ -92,7 +92,7 @@ void vote_down(const Job& job, int begin, int end, i16* scratch) {
     KS_VECTORISE
     for (int x = begin; x < end; ++x) {
       const int mean = int((sum[x] + later_weighted[x]) / (total[x] + later_votes[x]) + 0.5f), own = result[x];
-      answer[x] = i16(trust[x] >= pass ? own : mean);
+      answer[x] = i16((trust[x] >= pass) & (apart(mean, own) > reach) ? own : mean);
       later_weighted[x] = ties[x] * (weighted[x] + later_weighted[x]);
       later_votes[x] = ties[x] * (votes[x] + later_votes[x]);
     }

@@ -19,12 +19,13 @@ from kerbsight_runtime.stereo.tuning import ONE, TUNING
 KERNELS = Path(__file__).parents[3] / "runtime/kernels/stereo"
 # height, width, channels, max_disparity, and where the weights come from
 CASES = [
-    (61, 203, 3, 128, "learned"),
+    (61, 203, 3, 128, "polished"),
     (60, 150, 1, 48, "given"),
     (270, 45, 3, 17, "given"),
-    (259, 70, 1, 32, "learned"),
+    (259, 70, 1, 32, "polished"),
+    (41, 99, 3, 48, "learned"),
     (9, 330, 3, 200, "gradient"),
-    (1, 1, 1, 16, "learned"),
+    (1, 1, 1, 16, "polished"),
     (3, 2, 3, 1024, "given"),
 ]
 
@@ -50,11 +51,11 @@ def layered_pair(height, width, channels, max_disparity, seed=0):
 @cache
 def case(height, width, channels, max_disparity, source):
     left, right = layered_pair(height, width, channels, max_disparity)
-    weights = (edges.learned_weights if source == "learned" else reference.edge_weights)(left)
+    weights = (reference.edge_weights if source == "gradient" else edges.learned_weights)(left)
     if source == "given":
         drawn = np.random.default_rng(1).choice([0, 9000, 26000, 30000, ONE], (2, *weights[0].shape))
         weights = tuple(drawn.astype(np.int16))
-    last = None if source == "gradient" else polish.polished
+    last = None if source in ("gradient", "learned") else polish.polished
     return left, right, weights, reference.match(left, right, max_disparity, *weights, last)
 
 
@@ -73,7 +74,7 @@ def test_the_cases_have_both_valid_and_invalid_pixels():
 def test_each_path_matches_the_reference(path, each):
     left, right, weights, expected = case(*each)
     maps = tuple(weight / ONE for weight in weights) if each[4] == "given" else None
-    smoothing = "learned" if maps else each[4]
+    smoothing = "polished" if maps else each[4]
     for threads in (1, 3):
         assert_same(
             StereoMatcher(each[3], threads, smoothing=smoothing, vector_path=path)(left, right, maps),
@@ -84,8 +85,8 @@ def test_each_path_matches_the_reference(path, each):
 @settings(max_examples=25)
 @given(st.integers(1, 40), st.integers(1, 90), st.sampled_from([1, 3]), st.integers(16, 140))
 def test_any_size_matches_the_reference(height, width, channels, max_disparity):
-    left, right, _, expected = case(height, width, channels, max_disparity, "learned")
-    assert_same(StereoMatcher(max_disparity, 2, smoothing="learned")(left, right), expected)
+    left, right, _, expected = case(height, width, channels, max_disparity, "polished")
+    assert_same(StereoMatcher(max_disparity, 2, smoothing="polished")(left, right), expected)
 
 
 def test_a_real_pair_matches_the_reference(data):
@@ -96,14 +97,13 @@ def test_a_real_pair_matches_the_reference(data):
     assert_same(StereoMatcher()(left, right), expected)
 
 
-def test_the_polish_moves_no_measured_pixel_and_makes_none_valid():
+def test_the_polish_moves_no_measured_pixel_far_and_makes_none_valid():
     left, right, weights, polished = case(*CASES[0])
     plain = reference.match(left, right, CASES[0][3], *weights)
     np.testing.assert_array_equal(polished.valid, plain.valid)
     moved_px = abs(polished.pixels - plain.pixels)
     assert moved_px[~plain.valid].max() > 3
-    assert moved_px[plain.valid].max() <= 2 * 160 / 256  # beside a filled cell, both may be blended with it
-    assert not moved_px[cv2.erode(plain.valid.astype(np.uint8), np.ones((5, 5))) > 0].any()
+    assert moved_px[plain.valid].max() <= TUNING.polish_reach / 16 + 2 * 160 / 256  # both may be blended
 
 
 @pytest.mark.parametrize("path", _stereo.vector_paths())
@@ -143,7 +143,7 @@ def test_neon_matches_the_reference(program, tmp_path):
     for each in CASES:
         left, right, weights, expected = case(*each)
         given = each[4] == "given"
-        tables, network = numbers_for("learned" if given else each[4])
+        tables, network = numbers_for("polished" if given else each[4])
         head = np.int32([*each[:4], weights[0].size * given, network.size])
         arrays = (network, *(weights if given else tables), left, right)
         job = head.tobytes() + TUNING.pack() + b"".join(array.tobytes() for array in arrays)

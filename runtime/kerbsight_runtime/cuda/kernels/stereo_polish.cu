@@ -1,4 +1,4 @@
-// The polish: an unmeasured cell becomes a mean of the others' votes. Unfused, so the floats are the CPU's.
+// The polish: each cell becomes a mean of the others' votes. Nothing is fused, so the floats are the CPU's.
 
 INLINE int squeezed(int value) {
   return 48 * clamped(value, -4, 4) + 20 * clamped(value, -32, 32) + 6 * clamped(value, -255, 255);
@@ -76,7 +76,8 @@ KERNEL(vote_down, Match) {
       job, thread_x(), job.cols, job.rows, job.columns,
       [&](int cell) { return Voice{job.sums[cell], job.sums[job.cells() + cell], advised(job, 2, cell) / 32768}; },
       [&](int cell, float weighted, float votes) {
-        const bool measured = __ldg(job.trust + cell) >= T_MIN_CONFIDENCE;
-        job.answer[cell] = measured ? __ldg(job.result + cell) : int(weighted / votes + 0.5f);
+        const int mean = int(weighted / votes + 0.5f), own = __ldg(job.result + cell);
+        const bool stays = __ldg(job.trust + cell) >= T_MIN_CONFIDENCE && abs(mean - own) > T_POLISH_REACH;
+        job.answer[cell] = stays ? own : mean;
       });
 }
