@@ -115,6 +115,13 @@ def test_nothing_is_drawn_until_it_is_asked_for_and_viewers_share_it(run, drawn)
     assert len(drawn) == 1 and drawn[0] is not threading.current_thread()
 
 
+def test_one_thread_draws_for_every_request(run, drawn):
+    for _ in range(3):
+        run.offer()
+        run.frame()
+    assert len(drawn) == 3 and len(set(drawn)) == 1
+
+
 def test_each_camera_has_its_own_picture_and_faults(run):
     run.offer(faults=("black", "camera1:black", "detector_stale"))
     for camera, shade in enumerate((200, 90)):

@@ -1,4 +1,4 @@
-"""The live view. The loop only leaves its newest scene here; a viewer's own thread draws it, on request."""
+"""The live view. The loop only leaves its newest scene here; another thread draws it, on request."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
@@ -68,6 +69,8 @@ class LiveView:
         self._offered, self._closed = threading.Condition(), False
         self._pen, self._due_s = threading.Lock(), 0.0
         self._drawings: dict[int, Drawing] = {}  # by camera
+        # One thread draws, not each viewer's: malloc keeps megabytes for every thread that has drawn.
+        self._painter = ThreadPoolExecutor(1, "view")
 
     @property
     def url(self) -> str:
@@ -102,6 +105,7 @@ class LiveView:
             self._closed = True
             self._offered.notify_all()
         self._server.close()
+        self._painter.shutdown(wait=False)
         self._newest, self._drawings = None, {}
 
     def _health(self, query: Mapping[str, str]) -> Reply:
@@ -137,13 +141,17 @@ class LiveView:
             if drawn and (drawn.moment is newest.moment or drawn.moment.at_s >= earliest_s):
                 return drawn
             time.sleep(max(self._due_s - time.monotonic(), 0))
-            newest, began_s, cpu_s = self._newest or newest, time.monotonic(), time.thread_time()
-            try:
-                pictures = jpegs(newest.scene, self._vehicle, camera, self._sources[camera].rig.size)
-            finally:
-                self._due_s = began_s + max(DRAW_PERIOD_S, (time.thread_time() - cpu_s) / MAX_CORE_SHARE)
+            newest = self._newest or newest
+            pictures = self._painter.submit(self._paint, newest.scene, camera).result()
             self._drawings[camera] = Drawing(newest.moment, replace(newest.scene, views=()), pictures)
             return self._drawings[camera]
+
+    def _paint(self, scene: Scene, camera: int) -> dict[str, bytes]:
+        began_s, cpu_s = time.monotonic(), time.thread_time()
+        try:
+            return jpegs(scene, self._vehicle, camera, self._sources[camera].rig.size)
+        finally:
+            self._due_s = began_s + max(DRAW_PERIOD_S, (time.thread_time() - cpu_s) / MAX_CORE_SHARE)
 
     def _state(self, drawing: Drawing | None) -> dict[str, Any]:
         state = {"version": VERSION, "paced": self._paced, "scene": drawing and self._summary(drawing)}
