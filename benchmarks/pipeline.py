@@ -35,6 +35,7 @@ PERIOD_NS = 100_000_000
 UP_M = 1.65
 DISTORTION = (-0.05, 0.0, 0.0, 0.0, 0.0)
 WARM_UP = 10
+COLUMNS = "median_ms", "p99_ms", "max_ms", "stolen_percent"
 MODELS = {"detector": ("yolox_nano.onnx", "yolox"), "segmenter": ("twinlitenet.onnx", "twinlitenet")}
 
 
@@ -107,6 +108,12 @@ def first_scene_s(data: Path, port: int) -> float:
     return time.perf_counter() - start
 
 
+def ticks() -> np.ndarray:
+    """The cores' time so far: what a virtual machine's host kept from them, and all of it."""
+    counts = [int(each) for each in Path("/proc/stat").read_text().split()[1:9]]
+    return np.array([counts[-1], sum(counts)])
+
+
 def measure(data: Path, count: int) -> dict:
     """Each run has a new process."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
@@ -119,7 +126,9 @@ def measure(data: Path, count: int) -> dict:
         for case, models in (("depth", {}), ("models", exported)):
             for name, run in (("kerbsight", ours), ("script", theirs)):
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                    report.setdefault(case, {})[name] = pool.submit(run, data, count, port, models).result()
+                    before, result = ticks(), pool.submit(run, data, count, port, models).result()
+                stolen, total = ticks() - before
+                report.setdefault(case, {})[name] = result | {"stolen_percent": 100 * stolen / total}
         return report | {"first_scene_s": float(np.median([first_scene_s(data, port) for _ in range(3)]))}
 
 
@@ -162,10 +171,10 @@ def main() -> int:
     if options.json:
         print(json.dumps(report, indent=1))
     else:
-        print(f"{'ms':<20}  median     p99     max   frames sent   model runs")
+        print(f"{'ms':<20}  median     p99     max  stolen %  frames sent   model runs")
         for case in ("depth", "models"):
             for name, run in report[case].items():
-                times = "".join(f"{run[key]:8.1f}" for key in ("median_ms", "p99_ms", "max_ms"))
+                times = "".join(f"{run[key]:8.1f}" for key in COLUMNS)
                 print(
                     f"{f'{case}, {name}':<20}{times}{run['sent']:7} of {run['frames']}   {run['model_runs']}"
                 )
