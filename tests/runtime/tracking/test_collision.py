@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tracking_approaches as rendered
@@ -13,7 +13,7 @@ from kerbsight_runtime.loop.model_stage import Finding
 from kerbsight_runtime.loop.turn import Turn
 from kerbsight_runtime.scene.projection import Projection
 from kerbsight_runtime.scene.types import Objects
-from kerbsight_runtime.tracking.collision import time_to_collision_s
+from kerbsight_runtime.tracking.collision import MARGIN_RAD, time_to_collision_s
 from kerbsight_runtime.tracking.stage import TrackingStage
 from kerbsight_runtime.tracking.velocity import Courses
 from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState, rotation
@@ -45,15 +45,18 @@ def test_the_time_runs_to_the_vehicles_outline(position, velocity, kind, expecte
     assert collision_s(position, velocity, kind=kind) == pytest.approx(expected, nan_ok=True)
 
 
+@example(1.0, 0.5, 1.0, 1.0)  # a glancing contact
 @given(st.floats(-math.pi, math.pi), st.floats(-0.5, 0.5), st.floats(1, 5), st.floats(0.3, 5))
 def test_no_contact_that_separating_axes_find_is_missed_or_late(bearing, off, range_m, speed):
     position = rotation(0, 0, bearing) @ (range_m, 0, 0)
     velocity = rotation(0, 0, bearing + off) @ (-speed, 0, 0)
-    footprint = position[:2] + np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)]) * (0.1, 0.25)
-    true_s = rendered.contact_s(footprint, velocity[:2])
+    corners = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)])
+    true_s = rendered.contact_s(position[:2] + corners * (0.1, 0.25), velocity[:2])
     given_s = collision_s(position, velocity, (0.1, 0.25, 0))
     assert given_s <= true_s + 1e-9
-    assert math.isinf(true_s) or given_s >= 0.85 * true_s
+    if math.isfinite(true_s):  # and it is no earlier than for a thing that is larger by the margin
+        larger = np.add((0.1, 0.25), MARGIN_RAD * speed * true_s)
+        assert given_s >= rendered.contact_s(position[:2] + corners * larger, velocity[:2]) - 1e-9
 
 
 def finding(time_ms, position, mount=AHEAD, camera=0, depth=True):
