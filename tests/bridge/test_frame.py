@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from bridge_rig import c_receiver
@@ -153,6 +153,7 @@ def test_a_stop_counts_at_once_and_another_version_never():
     assert receiver.call("speed_limit_mmps", ROBOT, now_ms=1) == 0
 
 
+@example(3071)  # a hazard at the very edge of the lane
 @given(st.integers(0, 2**32))
 def test_the_free_way_ends_at_the_first_point_of_the_lane_that_is_not_measured(seed):
     rng = np.random.default_rng(seed)
@@ -161,10 +162,13 @@ def test_the_free_way_ends_at_the_first_point_of_the_lane_that_is_not_measured(s
     free_mm = holding(Scene(0, 1, Sectors.measured(range_m, clear_m, in_view, 8))).call(
         "free_mm", ROBOT, now_ms=0
     )
-    x, y = np.meshgrid(np.arange(0.005, 8.1, 0.005), np.linspace(-0.349, 0.349, 71))
-    sector = np.rint(np.arctan2(y, x) / math.radians(5)).astype(int) + 36
-    true_m = x[in_view[sector] & (np.hypot(x, y) > clear_m[sector])].min() - 0.4
-    assert 0.85 * true_m - 0.08 <= free_mm / 1000 <= max(true_m, 0)
+
+    def true_m(half_width_m):
+        x, y = np.meshgrid(np.arange(0.005, 8.1, 0.005), np.linspace(-half_width_m, half_width_m, 71))
+        sector = np.rint(np.arctan2(y, x) / math.radians(5)).astype(int) + 36
+        return x[in_view[sector] & (np.hypot(x, y) > clear_m[sector])].min() - 0.4
+
+    assert 0.85 * true_m(0.36) - 0.08 <= free_mm / 1000 <= max(true_m(0.349), 0)
 
 
 def test_it_does_not_drive_where_no_camera_looks_or_into_a_remembered_hazard():

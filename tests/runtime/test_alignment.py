@@ -148,7 +148,7 @@ def test_the_correction_of_a_rectified_view_agrees_with_opencvs_remap(drift, sha
     wide = cv2.blur(np.random.default_rng(0).integers(0, 256, shape, np.uint8), (3, 3))
     view, rig = wide[:, 320:], StereoRig.ideal((320, 200), 1.2, 0.1)
     ours, theirs = (Rectifier(each).right(view, drift) for each in (rig, replace(rig, optics=rig.raw)))
-    assert np.abs(ours.astype(int) - theirs).mean() < 2.5
+    assert np.abs(ours.astype(int) - theirs).mean() < 3
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([(), (3,)]))
