@@ -35,7 +35,7 @@ def test_the_opencv_chessboards_meet_their_targets_and_the_file_measures_them(cl
     assert report["views"] == 13 and report["rms_px"] <= 0.3 and report["vertical_rms_px"] < 0.2
     rig = ks.StereoRig.load(tmp_path / "rig.yaml")
     assert rig.baseline_m == pytest.approx(3.33 * 0.025, rel=0.01)
-    assert cv2.imread(str(tmp_path / "rig.png")).shape[1] == 1280
+    assert cv2.imread(str(tmp_path / "rig-corners.png")).shape[1] == 1280
     pair = rig.rectify(*(cv2.imread(str(folder / f"{side}01.jpg"), 0) for side in ("left", "right")))
     left, right = Board((9, 6), 0.025).find("", *pair).pixels
     corners = rig.points_m(left[:, 0], left[:, 1], left[:, 0] - right[:, 0])

@@ -60,7 +60,7 @@ def command(
     with show_progress() as progress:
         found = calibrating.collect(source, target, views, out.with_name(f"{out.stem}-views"), progress)
     solution = solve(Path(without_passwords(source)), found.views, found.size, model.value)
-    picture = out / "calibration.png" if form is Format.ros else out.with_suffix(".png")
+    picture = out / "calibration.png" if form is Format.ros else out.with_name(f"{out.stem}-corners.png")
     write_image(picture, draw_calibration(solution, found.sample))
     if solution.rms_px > MAX_RMS_PX:
         raise KerbsightError(
