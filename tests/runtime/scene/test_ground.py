@@ -98,7 +98,7 @@ def test_a_kerb_or_drop_blocks_and_has_its_height(height_m):
 @pytest.mark.parametrize("edge_m", [0.85, 0.95])
 def test_close_to_a_kerb_the_vehicles_own_side_is_the_ground(edge_m, height_m):
     result = survey(sim.kerb(edge_m, 0, height_m))
-    assert result.pose.position_m[2] == pytest.approx(0.5, abs=0.03)  # the other side is 0.12 away
+    assert result.pose.position_m[2] == pytest.approx(0.5, abs=0.02)
     assert result.sectors.range_m[AHEAD] == pytest.approx(edge_m, abs=0.06)
 
 
