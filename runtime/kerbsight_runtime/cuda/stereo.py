@@ -109,7 +109,7 @@ class Workspace:
         self.job = _Match(width=shape[1], height=shape[0], cols=cols, rows=rows, **addresses)
         self._polish = self._lay_out_polish() if polished else None
         self._edges = None
-        if networks.size:
+        if networks.size:  # the network is kept because it owns the memory that its graph uses
             self._edge_network = Network(stream, edges.SHAPE, edges.numbers(), (rows, cols))
             self._edge_network.weigh(self.buffers)
             self._edges = stream.capture(partial(self._edge_network.queue, self.kernels))
