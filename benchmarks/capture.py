@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import kerbsight as ks
-from kerbsight_runtime.clock import NS_PER_S, MonotonicClock
-from kerbsight_runtime.images import read_pair
+from kerbsight_runtime.base.clock import NS_PER_S, MonotonicClock
+from kerbsight_runtime.base.images import read_pair
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.listing import list_frames
 from kerbsight_runtime.sources.request import SourceRequest

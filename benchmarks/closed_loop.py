@@ -15,14 +15,15 @@ from dataclasses import asdict, dataclass, replace
 import cv2
 import numpy as np
 
+import _test_support  # noqa: F401
 import kerbsight as ks
 from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.mcu.output import SerialOutput
 from kerbsight_runtime import sim
-from kerbsight_runtime.clock import NS_PER_S, Clock
-from kerbsight_runtime.frame import Frame
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
 from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT, Draw, Trial
+from kerbsight_runtime.types.frame import Frame
 
 MS = 1_000_000
 CRUISE_MPS, CREEP_MPS = 1.5, 0.2

@@ -27,24 +27,25 @@ import cv2
 import numpy as np
 
 import scene_kitti as kitti
-from kerbsight.pictures.birds_eye import draw_birds_eye
-from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.errors import GateError, InputError, KerbsightError
-from kerbsight_runtime.images import write_image
-from kerbsight_runtime.loop.ways import walkable_classes, walkable_pixels
-from kerbsight_runtime.scene.fusion import Fusion
-from kerbsight_runtime.scene.json_form import scene_to_json
-from kerbsight_runtime.scene.layout import Layout
-from kerbsight_runtime.scene.odometry import seen_motion
-from kerbsight_runtime.scene.overlay import lay_flat, lay_on_ground
-from kerbsight_runtime.scene.projection import Projection
-from kerbsight_runtime.scene.survey import Survey, Surveyor
-from kerbsight_runtime.scene.types import Basis, Corridor, Grid, Scene
-from kerbsight_runtime.scene.ways import Look, Wayfinder
+from kerbsight.draw.birds_eye import draw_birds_eye
+from kerbsight_runtime.base.errors import GateError, InputError, KerbsightError
+from kerbsight_runtime.base.images import write_image
+from kerbsight_runtime.camera.alignment import Aligner
+from kerbsight_runtime.camera.projection import Projection
+from kerbsight_runtime.mapping.corridor_estimator import CameraEvidence, CorridorEstimator
+from kerbsight_runtime.mapping.fusion import Fusion
+from kerbsight_runtime.mapping.layout import Layout
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
+from kerbsight_runtime.mapping.overlay import lay_flat, lay_on_ground
+from kerbsight_runtime.mapping.walkable import walkable_classes, walkable_pixels
+from kerbsight_runtime.motion.ego_motion import EgoMotion
+from kerbsight_runtime.motion.odometry import visual_odometry
 from kerbsight_runtime.sim import Rendering, camera_in_world, pavements
 from kerbsight_runtime.sim.trials import RIG
 from kerbsight_runtime.sim.truth import ray_ranges_m
 from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.types.scene import Basis, Corridor, Grid, Scene
+from kerbsight_runtime.types.scene_json import scene_to_json
 from kerbsight_runtime.vehicle import Mount, VehicleState
 
 EDGE_M, REACH_M, HEADING_RAD = 0.1, 4.0, math.radians(3)
@@ -81,16 +82,19 @@ def masker(path: Path, walkable: list[str] | None) -> Masker:
     return lambda image: walkable_pixels(model(image), names)
 
 
-def find(surveyor: Surveyor, survey: Survey, walkable: np.ndarray, basis: Basis) -> tuple[Any, Any]:
+def find(
+    obstacle_detector: ObstacleDetector, scan: ObstacleScan, walkable: np.ndarray, basis: Basis
+) -> tuple[Any, Any]:
     """One frame alone, so no smoothing helps."""
-    layout, overlay = Layout.around(surveyor.in_view, surveyor.max_range_m), None
+    layout, overlay = Layout.around(obstacle_detector.in_view, obstacle_detector.max_range_m), None
     if basis == Basis.FLAT_GROUND:
-        overlay = lay_flat(walkable, None, Projection(surveyor.rig, survey.pose), layout)
-    elif basis == Basis.MASK_AND_DEPTH and survey.sight:
-        overlay = lay_on_ground(walkable, None, survey.sight, layout)
-    fusion = Fusion(surveyor.vehicle)
-    fusion([survey], 0)
-    return Wayfinder(fusion)([Look(survey, 0, overlay)], basis)
+        overlay = lay_flat(walkable, None, Projection(obstacle_detector.rig, scan.pose), layout)
+    elif basis == Basis.MASK_AND_DEPTH and scan.ray_scan:
+        overlay = lay_on_ground(walkable, None, scan.ray_scan, layout)
+    vehicle = obstacle_detector.vehicle
+    motion = EgoMotion(vehicle)
+    motion.update(0, None, [scan.ray_scan])
+    return CorridorEstimator(vehicle)([CameraEvidence(scan, 0, overlay)], basis, Fusion(vehicle).held, motion)
 
 
 def seen_m(trial: pavements.Pavement, shot: Rendering, side: int) -> float:
@@ -172,20 +176,25 @@ def run_pavements(seeds: range, segment: Masker | None) -> Iterator[Outcome]:
     for seed in seeds:
         trial = pavements.pavement(seed)
         shot, aligner = trial.render(), Aligner(RIG)
-        pair = aligner.follow((shot.left, shot.right), aligner(shot.left, shot.right))
-        surveyor, walkable = Surveyor(RIG, trial.vehicle, trial.mount), mask_of(shot)
-        survey = surveyor(matcher(*pair), *pair)
-        yield score("Mask and depth", trial, shot, *find(surveyor, survey, walkable, Basis.MASK_AND_DEPTH))
-        if MEASURABLE.issuperset(trial.edges) and math.isinf(trial.end_m):
-            yield score("Depth alone", trial, shot, *find(surveyor, survey, walkable, Basis.DEPTH))
+        pair = aligner.correct_drift((shot.left, shot.right), aligner(shot.left, shot.right))
+        obstacle_detector, walkable = ObstacleDetector(RIG, trial.vehicle, trial.mount), mask_of(shot)
+        scan = obstacle_detector(matcher(*pair), *pair)
         yield score(
-            "Flat, tilted", trial, shot, *find(surveyor, surveyor.blind(), walkable, Basis.FLAT_GROUND)
+            "Mask and depth", trial, shot, *find(obstacle_detector, scan, walkable, Basis.MASK_AND_DEPTH)
+        )
+        if MEASURABLE.issuperset(trial.edges) and math.isinf(trial.end_m):
+            yield score("Depth alone", trial, shot, *find(obstacle_detector, scan, walkable, Basis.DEPTH))
+        yield score(
+            "Flat, tilted",
+            trial,
+            shot,
+            *find(obstacle_detector, obstacle_detector.blind(), walkable, Basis.FLAT_GROUND),
         )
         # The same picture, from a camera whose mount is known as it really is.
         origin, turn = camera_in_world(trial.mount, replace(trial.pose, position_m=(0, 0, 0), yaw_rad=0))
         pitch, roll = math.asin(-turn[2, 2]), math.atan2(-turn[2, 0], -turn[2, 1])
         yaw = math.atan2(turn[1, 2], turn[0, 2])
-        exact = Surveyor(RIG, trial.vehicle, Mount(tuple(origin), pitch, roll, yaw))
+        exact = ObstacleDetector(RIG, trial.vehicle, Mount(tuple(origin), pitch, roll, yaw))
         yield score("Flat, true mount", trial, shot, *find(exact, exact.blind(), walkable, Basis.FLAT_GROUND))
 
 
@@ -202,24 +211,29 @@ def run_kitti(segment: Masker | None, pictures: Path | None) -> dict[str, float]
         raise InputError("KERBSIGHT_DATA must name the folder that holds kitti2015")
     matcher, times = StereoMatcher(smoothing="learned"), defaultdict[str, list[float]](list)
     for pair in kitti.pairs(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015"):
-        surveyor, views = Surveyor(pair.rig, kitti.CAR, kitti.MOUNT), (pair.left, pair.right)
+        obstacle_detector, views = ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT), (pair.left, pair.right)
         walkable = segment(pair.left) if segment else np.ones(pair.left.shape[:2], bool)
-        layout, fusion = Layout.around(surveyor.in_view, surveyor.max_range_m), Fusion(kitti.CAR)
-        wayfinder, still = Wayfinder(fusion), VehicleState(0, None, None, (0, 0, 0), 0)
+        layout, fusion = (
+            Layout.around(obstacle_detector.in_view, obstacle_detector.max_range_m),
+            Fusion(kitti.CAR),
+        )
+        motion = EgoMotion(kitti.CAR)
+        estimator, still = CorridorEstimator(kitti.CAR), VehicleState(0, None, None, (0, 0, 0), 0)
         turns = [("", Basis.DEPTH), ("depth_ms", Basis.DEPTH), ("mask_and_depth_ms", Basis.MASK_AND_DEPTH)]
         for turn, (name, basis) in enumerate(turns):
-            survey, now_ns = surveyor(matcher(*views), *views), turn * PERIOD_NS
-            sectors, kerbs = fusion([survey], now_ns, still)
-            overlay = survey.sight and timed(
-                times["lay_mask_ms"], lay_on_ground, walkable, None, survey.sight, layout
+            scan, now_ns = obstacle_detector(matcher(*views), *views), turn * PERIOD_NS
+            motion.update(now_ns, still, [scan.ray_scan])
+            sectors, kerbs = fusion([scan], motion)
+            overlay = scan.ray_scan and timed(
+                times["lay_mask_ms"], lay_on_ground, walkable, None, scan.ray_scan, layout
             )
-            look = Look(survey, now_ns, overlay, now_ns - PERIOD_NS)
-            grid, corridor = timed(times[name], wayfinder, [look], basis)
-        timed(times["track_ground_ms"], seen_motion, survey.sight, survey.sight)
+            look = CameraEvidence(scan, now_ns, overlay, now_ns - PERIOD_NS)
+            grid, corridor = timed(times[name], estimator, [look], basis, fusion.held, motion)
+        timed(times["track_ground_ms"], visual_odometry, scan.ray_scan, scan.ray_scan)
         scene = Scene(0, 0, sectors, kerbs=kerbs, grid=grid, corridor=corridor)
         times["grid_bytes"].append(len(json.dumps(scene_to_json(scene)["grid"])))
         if pictures:
-            grid, corridor = find(surveyor, survey, walkable, Basis.MASK_AND_DEPTH)
+            grid, corridor = find(obstacle_detector, scan, walkable, Basis.MASK_AND_DEPTH)
             tinted = np.where(walkable[..., None], pair.left // 2 + np.uint8((40, 110, 20)), pair.left)
             chart = draw_birds_eye(
                 replace(scene, grid=grid, corridor=corridor), kitti.CAR, (560, len(tinted))

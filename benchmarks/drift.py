@@ -8,8 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.images import image_size, list_images, read_pair
+from kerbsight_runtime.base.images import image_size, list_images, read_pair
+from kerbsight_runtime.camera.alignment import Aligner
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 
@@ -43,7 +43,9 @@ def main() -> None:
         for (left, right), truth in zip(pairs, truths, strict=True):
             raw, aligner = (left, knocked(right, down_px, roll_deg)), Aligner(rig)
             plain.append(d1(raw, truth))
-            corrected.append(d1(aligner.follow(raw, aligner(*raw)), truth))  # from this one frame alone
+            corrected.append(
+                d1(aligner.correct_drift(raw, aligner(*raw)), truth)
+            )  # from this one frame alone
             faults += aligner.alignment.excess_px is not None
         print(
             f"{down_px:5.1f} px, {roll_deg}°: D1 {np.mean(plain):5.2f}% as it is, "

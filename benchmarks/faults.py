@@ -15,8 +15,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+import _test_support
 from bridge_rig.bench import Station, stations
 
 MS = 1_000_000
@@ -68,7 +68,7 @@ class Robot:
             [sys.executable, "-m", "bridge_rig.robot", *self._arguments],
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            cwd=Path(__file__).parent,
+            cwd=_test_support.TESTS,
             bufsize=0,
         )
 

@@ -16,12 +16,13 @@ from unittest.mock import patch
 
 import numpy as np
 
+import _test_support  # noqa: F401
 from bridge_rig.bench import Station, stations
 from bridge_rig.robot import Faults, running
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.outputs import make_output
+from kerbsight_runtime.base.ros import ros
 from kerbsight_runtime.loop import run
-from kerbsight_runtime.ros import ros
 
 TARGET_MS = 2.0
 WARM_UP = 15

@@ -23,12 +23,12 @@ from pathlib import Path
 import numpy as np
 
 import kerbsight as ks
+from kerbsight_runtime.base.images import list_images, read_pair
 from kerbsight_runtime.cuda.gpu import the_gpu
-from kerbsight_runtime.cuda.stereo import CudaMatcher
 from kerbsight_runtime.cuda.stream import Stream
 from kerbsight_runtime.cuda.transfer import to_device
-from kerbsight_runtime.images import list_images, read_pair
 from kerbsight_runtime.models.runners import BACKENDS, chosen_backend
+from kerbsight_runtime.stereo.cuda_matcher import CudaMatcher
 
 RANGE = 128
 H100_TARGETS_MS = {"kernels_ms": 0.5, "with_transfers_ms": 1.0}

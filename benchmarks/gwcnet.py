@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 import kerbsight as ks
-from kerbsight_export.progress import silent
 from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.scoring import score_pairs
 from kerbsight_models.stereo_data.sources import Pairs, PairSource
 from kerbsight_models.training.result import load_result
+from kerbsight_runtime.base.progress import silent
 from scene import FIGURES, run_family
 
 UNSEEN = PairSource(rendered=40, first_seed=2_000_000)  # neither trained nor validated on

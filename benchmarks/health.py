@@ -9,9 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.health import Pair
-from kerbsight_runtime.images import read_pair
+from kerbsight_runtime.base.images import read_pair
+from kerbsight_runtime.camera.alignment import Aligner
+from kerbsight_runtime.camera.health import Pair
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sources.listing import list_frames
 
@@ -34,7 +34,7 @@ def watch(rig: StereoRig, pairs: list[Pair]) -> tuple[np.ndarray, list[tuple[str
         faults = health(*pair, raw)
         marks.append(time.thread_time())
         if not faults:
-            aligner.follow(raw, pair)
+            aligner.correct_drift(raw, pair)
         times.append(np.diff([*marks, time.thread_time()]) * 1000)
         found.append(faults or (("misaligned",) if aligner.alignment.excess_px else ()))
     return np.array(times), found

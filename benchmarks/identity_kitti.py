@@ -19,11 +19,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 import kerbsight as ks
-from kerbsight_runtime.identity.identifier import Identifier
-from kerbsight_runtime.identity.looks import Embedder, Glimpse, crop_of, kind_of
-from kerbsight_runtime.identity.thresholds import PAPER
-from kerbsight_runtime.images import list_images, read_image, to_bgr, to_grey, write_image
+from kerbsight_runtime.base.images import list_images, read_image, to_bgr, to_grey, write_image
 from kerbsight_runtime.models.agreement import box_overlaps
+from kerbsight_runtime.reid.embeddings import DetectedFrame, Embedder, crop_of
+from kerbsight_runtime.reid.identifier import Identifier
+from kerbsight_runtime.reid.kinds import kind_of
+from kerbsight_runtime.reid.thresholds import PAPER
 
 LAG_FRAMES, PERIOD_NS = 5, 100_000_000
 MIN_IOU, MAX_GAP_FRAMES = 0.3, 10
@@ -149,8 +150,8 @@ def strangers(embedder: Path, views: list[list[Cars]]) -> str:
         for camera, cars in enumerate(pair):
             count = len(cars.labels)
             objects = ks.Objects(cars.xyxy, np.ones(count), ("car",) * count, track_ids=np.full(count, -1))
-            (looks,) = look([Glimpse(camera, 60 * index * 10**9, cars.image, objects)])
-            seen += zip(cars.labels, [camera] * count, identifier(looks).identities, strict=True)
+            (embeddings,) = look([DetectedFrame(camera, 60 * index * 10**9, cars.image, objects)])
+            seen += zip(cars.labels, [camera] * count, identifier(embeddings).identities, strict=True)
     return score(seen)
 
 

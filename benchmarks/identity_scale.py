@@ -20,15 +20,15 @@ from pathlib import Path
 import numpy as np
 
 import kerbsight as ks
-from kerbsight.trajectories import nearest_identity
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.identity import queries, store
-from kerbsight_runtime.identity.gallery import to_features
-from kerbsight_runtime.identity.identifier import Identifier
-from kerbsight_runtime.identity.keeper import Keeper
-from kerbsight_runtime.identity.looks import Looks
-from kerbsight_runtime.identity.thresholds import PAPER
-from kerbsight_runtime.loop.counters import Counters
+from kerbsight.reid.trajectories import nearest_identity
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.reid import queries, store
+from kerbsight_runtime.reid.embeddings import Embeddings
+from kerbsight_runtime.reid.gallery import to_features
+from kerbsight_runtime.reid.identifier import Identifier
+from kerbsight_runtime.reid.thresholds import PAPER
+from kerbsight_runtime.reid.writer import IdentityWriter
 
 IDENTITIES, SIGHTINGS, LENGTH, IN_FRAME = 10_000, 1_000_000, 512, 30
 TRACKS_EACH, START_NS = 2, 1_700_000_000 * NS_PER_S
@@ -39,12 +39,12 @@ def new_identifier() -> Identifier:
     return Identifier(LENGTH, lambda _: PAPER, lambda _: 5.0)
 
 
-def looks_of(people: np.ndarray, track_ids: np.ndarray, time_ns: int) -> Looks:
+def looks_of(people: np.ndarray, track_ids: np.ndarray, time_ns: int) -> Embeddings:
     """A noisy look at each, in a row of places five metres apart."""
     features = to_features(people + RNG.standard_normal(people.shape, np.float32) * 500)
     places = np.float32([(5 * row, 0, 0.2, 0.5) for row in range(len(people))])
     yes, boxes = np.ones(len(people), bool), np.zeros((len(people), 4), np.float32)
-    return Looks(
+    return Embeddings(
         0, time_ns, ("person",) * len(people), track_ids, boxes, yes * 1.0, features, yes, yes, places
     )
 
@@ -85,13 +85,13 @@ def time_matching(people: np.ndarray) -> None:
         identifier.remember(code, "person", feature, 100)
     identifier.next_identity = IDENTITIES + 1
 
-    def arrivals(features: np.ndarray, time_ns: int) -> Looks:
+    def arrivals(features: np.ndarray, time_ns: int) -> Embeddings:
         return looks_of(features, next(ids) + np.arange(IN_FRAME), time_ns)
 
-    def returning() -> Looks:
+    def returning() -> Embeddings:
         return arrivals(people[RNG.choice(IDENTITIES, IN_FRAME, replace=False)], next(seconds) * NS_PER_S)
 
-    def unknown() -> Looks:
+    def unknown() -> Embeddings:
         return arrivals(to_features(RNG.normal(size=(IN_FRAME, LENGTH))), next(seconds) * NS_PER_S)
 
     chosen = people[:IN_FRAME]
@@ -121,9 +121,9 @@ def time_store(path: Path, people: np.ndarray) -> None:
         assert found == code
 
     def restart(_: object) -> None:
-        keeper = Keeper(path, new_identifier(), Counters(), wait=True)
-        keeper.open("random", people[:1], ["gate"])
-        keeper.close()
+        writer = IdentityWriter(path, new_identifier(), "random", people[:1], ["gate"], Metrics(), wait=True)
+        writer.open()
+        writer.close()
 
     report("a path by its base code", lambda code: ks.trajectory(path, identity=code), anyone)
     report("a path by a track code", lambda code: ks.trajectory(path, track=code), anyone)
@@ -134,25 +134,27 @@ def time_store(path: Path, people: np.ndarray) -> None:
 
 def soak(path: Path, hours: float = 1) -> None:
     """Five strangers in every frame, at 2 Hz."""
-    identifier, counters = new_identifier(), Counters()
-    keeper = Keeper(path, identifier, counters, wait=True)
-    keeper.open("random", to_features(np.ones((1, LENGTH))), ["gate"])
+    identifier, metrics = new_identifier(), Metrics()
+    writer = IdentityWriter(
+        path, identifier, "random", to_features(np.ones((1, LENGTH))), ["gate"], metrics, wait=True
+    )
+    writer.open()
     frames = round(hours * 7200)
     print("A long run:  minutes  identities  library  pool  follows  peak MB")
     for frame in range(1, frames + 1):
         people = to_features(RNG.normal(size=(5, LENGTH)))
-        looks = looks_of(people, 5 * frame + np.arange(5), frame * NS_PER_S // 2)
-        objects = ks.Objects(looks.xyxy, np.ones(5), looks.class_names, np.zeros((5, 3)))
-        keeper.identify(looks, objects, np.empty(0), START_NS + looks.captured_ns)
+        embeddings = looks_of(people, 5 * frame + np.arange(5), frame * NS_PER_S // 2)
+        objects = ks.Objects(embeddings.xyxy, np.ones(5), embeddings.class_names, np.zeros((5, 3)))
+        writer.identify(embeddings, objects, np.empty(0), START_NS + embeddings.captured_ns)
         if frame % (frames // 6) == 0:
-            sizes = len(identifier.library), len(identifier.pool), len(identifier.follows)
+            sizes = len(identifier.library), len(identifier.pool), len(identifier.tracklets)
             peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
             print(
                 "{:20.0f}{:12}{:9}{:6}{:9}{:9}".format(
                     frame / 120, identifier.next_identity - 1, *sizes, peak_mb
                 )
             )
-    keeper.close()
+    writer.close()
 
 
 def main() -> None:

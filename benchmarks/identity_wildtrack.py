@@ -21,14 +21,14 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from kerbsight_runtime.calibration import Hints, load_single
-from kerbsight_runtime.identity.gallery import to_features
-from kerbsight_runtime.identity.identifier import Identifier
-from kerbsight_runtime.identity.looks import Looks
-from kerbsight_runtime.identity.places import WALKING_MPS, Feet, cut_sides
-from kerbsight_runtime.identity.thresholds import PAPER, PairCollector
 from kerbsight_runtime.models.metadata import Thresholds
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.reid.embeddings import Embeddings
+from kerbsight_runtime.reid.gallery import to_features
+from kerbsight_runtime.reid.identifier import Identifier
+from kerbsight_runtime.reid.places import WALKING_MPS, GroundPlaneLocator, cut_sides
+from kerbsight_runtime.reid.thresholds import PAPER, PairCollector
 from kerbsight_runtime.tracking.tracker import IdSource, Tracker
+from kerbsight_runtime.types.results import Detections
 from kerbsight_runtime.vehicle import Mount
 
 CAMERAS = ("CVLab1", "CVLab2", "CVLab3", "CVLab4", "IDIAP1", "IDIAP2", "IDIAP3")
@@ -40,12 +40,12 @@ DERIVING_FRAMES = 50
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    looks: Looks  # with places and the tracker's ids
+    embeddings: Embeddings  # with places and the tracker's ids
     people: np.ndarray
     true_m: np.ndarray  # x and y
 
 
-def read_cameras(folder: Path) -> list[Feet]:
+def read_cameras(folder: Path) -> list[GroundPlaneLocator]:
     cameras = []
     for name in CAMERAS:
         pose = ElementTree.parse(folder / f"calibrations/extrinsic/extr_{name}.xml")
@@ -59,7 +59,7 @@ def read_cameras(folder: Path) -> list[Feet]:
         )
         file = folder / f"calibrations/intrinsic_zero/intr_{name}.xml"  # off centre, and it states no size
         lens = load_single(file, SIZE, Hints(resized_from=SIZE)).raw.left
-        cameras.append(Feet(Mount(tuple(-to_world @ shift_cm / 100), *angles), lens))
+        cameras.append(GroundPlaneLocator(Mount(tuple(-to_world @ shift_cm / 100), *angles), lens))
     return cameras
 
 
@@ -80,7 +80,7 @@ def read_frames(folder: Path, count: int | None = None, jitter: float = 0) -> li
             found = Detections(
                 boxes, np.ones(total, np.float32), np.zeros(total, np.int64), ("person",) * total
             )
-            looks = Looks(
+            embeddings = Embeddings(
                 camera,
                 time_ns,
                 found.class_names,
@@ -93,7 +93,7 @@ def read_frames(folder: Path, count: int | None = None, jitter: float = 0) -> li
                 feet.places(boxes, SIZE),
             )
             frames.append(
-                Labelled(looks, people, np.column_stack([cells % 480, cells // 480]) * 0.025 - (3, 9))
+                Labelled(embeddings, people, np.column_stack([cells % 480, cells // 480]) * 0.025 - (3, 9))
             )
     return frames
 
@@ -106,8 +106,8 @@ def with_features(frames: list[Labelled], noise: float, seed: int = 0) -> list[L
     made = []
     for each in frames:
         fresh = rng.normal(0, noise * math.sqrt((1 - VIEW_SHARE) / LENGTH), (len(each.people), LENGTH))
-        features = to_features(own[each.people] + views[each.looks.camera, each.people] + fresh)
-        made.append(replace(each, looks=replace(each.looks, features=features)))
+        features = to_features(own[each.people] + views[each.embeddings.camera, each.people] + fresh)
+        made.append(replace(each, embeddings=replace(each.embeddings, features=features)))
     return made
 
 
@@ -115,7 +115,7 @@ def derive(frames: list[Labelled]) -> Thresholds:
     """As `kerbsight thresholds` does: from the tracker's ids, never from the true ones."""
     collector = PairCollector()
     for each in frames[: DERIVING_FRAMES * len(CAMERAS)]:
-        collector(each.looks)
+        collector(each.embeddings)
     return collector.thresholds()["person"]
 
 
@@ -125,9 +125,13 @@ def identify(
     """The identities as they are given in each frame, without the benefit of later merges."""
     identifier, given = Identifier(LENGTH, lambda _: thresholds, lambda _: WALKING_MPS), []
     for each in frames:
-        looks = each.looks if geometry else replace(each.looks, places=each.looks.places * np.nan)
-        looks = looks if tracked else replace(looks, track_ids=np.full_like(looks.track_ids, -1))
-        given.append(identifier(looks).identities)
+        embeddings = (
+            each.embeddings if geometry else replace(each.embeddings, places=each.embeddings.places * np.nan)
+        )
+        embeddings = (
+            embeddings if tracked else replace(embeddings, track_ids=np.full_like(embeddings.track_ids, -1))
+        )
+        given.append(identifier(embeddings).identities)
     return given
 
 
@@ -162,7 +166,7 @@ def main() -> None:
     parser.add_argument("--trackeval", action="store_true", help="score with TrackEval")
     options = parser.parse_args()
     real = read_frames(Path(os.environ["KERBSIGHT_DATA"]) / "wildtrack", jitter=options.jitter)
-    misses = np.concatenate([np.hypot(*(each.looks.places[:, :2] - each.true_m).T) for each in real])
+    misses = np.concatenate([np.hypot(*(each.embeddings.places[:, :2] - each.true_m).T) for each in real])
     median, worst = np.nanquantile(misses, [0.5, 0.95])
     people = {x for each in real for x in each.people}
     print(f"{len(misses)} real boxes of {len(people)} people; SYNTHETIC features")

@@ -26,8 +26,8 @@ import cv2
 import numpy as np
 
 import kerbsight as ks
-from kerbsight_runtime.optics import Optics
 from kerbsight_runtime.sources.playback import Playback
+from kerbsight_runtime.types.optics import Optics
 from targets import judged, print_targets
 
 DRIVE = "sequences/kitti-odometry-00"
@@ -75,12 +75,12 @@ def ours(data: Path, count: int, port: int, models: dict[str, Path]) -> dict:
     )
     with ks.Pipeline(config, sources=[Drive(data, count)]) as pipeline:
         if not all(scene.sectors.clear_m.any() for scene in pipeline):
-            sys.exit(f"a scene measured nothing: {dict(pipeline.counters.faults)}")
+            sys.exit(f"a scene measured nothing: {dict(pipeline.metrics.faults)}")
     peak_kb = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
     report = pipeline.report()
-    return summary([*pipeline.counters.timings_ns["capture_to_wire"]], count) | {
+    return summary([*pipeline.metrics.timings_ns["capture_to_wire"]], count) | {
         "peak_mb": peak_kb / 1024,
-        "model_runs": {name: tally["done"] for name, tally in report["models"].items()},
+        "model_runs": {name: stats["done"] for name, stats in report["models"].items()},
         "stages_ms": report["stages_ms"],
     }
 

@@ -24,21 +24,21 @@ import numpy as np
 import kerbsight as ks
 from kerbsight.profiling.config_run import Run
 from kerbsight.profiling.job import Job
-from kerbsight.profiling.rehearsal import Rehearsal
+from kerbsight.profiling.profiled_pipeline import ProfiledPipeline
 from kerbsight.profiling.session import Session
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.outlet import Outlet
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.base.trace import Trace
+from kerbsight_runtime.loop.output_worker import OutputWorker
 from kerbsight_runtime.profiling import monitor
-from kerbsight_runtime.profiling.trace import Trace
 from kerbsight_runtime.sources.folder import FolderSource
 
 TARGET_PERCENT = 1.0
 FPS = 30
-MODES = ("off", "counters", "profile")
+MODES = ("off", "metrics", "profile")
 PARTS = {
-    (Counters, "timing"): Counters.timing,
-    (Counters, "record"): Counters.record,
-    (Outlet, "_note"): Outlet._note,
+    (Metrics, "timing"): Metrics.timing,
+    (Metrics, "record"): Metrics.record,
+    (OutputWorker, "_note"): OutputWorker._note,
 }
 
 
@@ -58,8 +58,8 @@ class Meter:
         return metered
 
     @contextmanager
-    def timing(self, counters: Counters, stage: str) -> Iterator[None]:
-        block = self.around(PARTS[Counters, "timing"])(counters, stage)
+    def timing(self, metrics: Metrics, stage: str) -> Iterator[None]:
+        block = self.around(PARTS[Metrics, "timing"])(metrics, stage)
         self.around(block.__enter__)()
         yield
         self.around(block.__exit__)(None, None, None)
@@ -73,7 +73,7 @@ def switch(mode: str, meter: Meter | None) -> None:
             (lambda *_: nullcontext()) if mode == "off" else meter.around(part) if meter else part,
         )
     if meter:
-        Counters.timing = lambda counters, stage: meter.timing(counters, stage)
+        Metrics.timing = lambda metrics, stage: meter.timing(metrics, stage)
 
 
 def measure(folder: Path, scale: float, rounds: int) -> None:
@@ -81,9 +81,9 @@ def measure(folder: Path, scale: float, rounds: int) -> None:
     camera = {"source": str(folder), "mount": {"position_m": [0, 0, 1.65]}, "scale": scale}
     config = ks.Config(cameras=[camera], stereo={"max_disparity": round(128 * scale), "backend": "cpu"})
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run(Rehearsal(config, Job(), Path(scratch)), Session(Job()))
+        run = Run(ProfiledPipeline(config, Job(), Path(scratch)), Session(Job()))
     pipeline, rng = run.pipeline, np.random.default_rng(0)
-    pipeline.clock = pipeline._loop.clock = ks.SimulatedClock(1)
+    pipeline.clock = ks.SimulatedClock(1)
     pipeline.paced, clip = False, len(list((folder / "image_0").iterdir()))
     whole, own = ({mode: [] for mode in MODES} for _ in range(2))
     with pipeline:
@@ -91,11 +91,11 @@ def measure(folder: Path, scale: float, rounds: int) -> None:
 
         def scene_ns(mode: str, meter: Meter | None = None) -> int:
             switch(mode, meter)
-            pipeline.counters.trace = run.session.trace if mode == "profile" else None
+            pipeline.metrics.trace = run.session.trace if mode == "profile" else None
             start_ns = time.process_time_ns()
             scene = next(scenes)
             if mode == "profile":
-                run.scenes.append((meter.around(run._seen) if meter else run._seen)(scene))
+                run.scenes.append((meter.around(run._timing) if meter else run._timing)(scene))
             return sum(meter.spent_ns) if meter else time.process_time_ns() - start_ns
 
         for _ in range(clip):
@@ -105,7 +105,7 @@ def measure(folder: Path, scale: float, rounds: int) -> None:
                 whole[mode].append(scene_ns(mode))
         for mode in MODES[1:] * clip:
             own[mode].append(scene_ns(mode, Meter()))
-    switch("counters", None)
+    switch("metrics", None)
 
     base_ns, size = np.median(whole["off"]), "{}x{}".format(*pipeline.sources[0].rig.scaled(scale).size)
     for mode in MODES[1:]:

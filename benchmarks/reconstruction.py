@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kerbsight.depth import PairMatcher
+from kerbsight.tools.depth import PairMatcher
 from kerbsight_runtime import sim
 from kerbsight_runtime.reconstruction.fusion import CloudFusion
 from kerbsight_runtime.reconstruction.surface import cloud_of, mesh_of

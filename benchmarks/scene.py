@@ -27,13 +27,13 @@ from rich.console import Console
 from rich.progress import track
 
 import scene_kitti as kitti
-from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.errors import GateError, InputError, KerbsightError
-from kerbsight_runtime.results import Disparity
-from kerbsight_runtime.scene.survey import Survey, Surveyor
+from kerbsight_runtime.base.errors import GateError, InputError, KerbsightError
+from kerbsight_runtime.camera.alignment import Aligner
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.sim import Rendering
 from kerbsight_runtime.sim.trials import FAMILIES, RIG, Trial
 from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.types.results import Disparity
 from scene_scoring import SCORERS, Outcome
 
 SURVEY_TARGET_MS = 5.0
@@ -72,15 +72,15 @@ FIGURES = {
 }
 
 
-def survey_trial(trial: Trial, shot: Rendering, disparity: Disparity) -> Survey:
+def survey_trial(trial: Trial, shot: Rendering, disparity: Disparity) -> ObstacleScan:
     """A new Surveyor sees each trial, so nothing carries over."""
-    return Surveyor(RIG, trial.vehicle, trial.mount)(disparity, shot.left, shot.right, trial.state)
+    return ObstacleDetector(RIG, trial.vehicle, trial.mount)(disparity, shot.left, shot.right, trial.state)
 
 
 def aligned(shot: Rendering) -> tuple[np.ndarray, np.ndarray]:
     """The pair as the pipeline matches its first frame: with the vertical error that it finds taken out."""
     aligner, raw = Aligner(RIG), (shot.left, shot.right)
-    return aligner.follow(raw, aligner(*raw))
+    return aligner.correct_drift(raw, aligner(*raw))
 
 
 def run_family(
@@ -91,8 +91,8 @@ def run_family(
         trial, start = FAMILIES[family](seed), time.thread_time()
         shot = trial.render()
         times["render"].append(time.thread_time() - start)
-        survey = survey_trial(trial, shot, matcher(*aligned(shot) if align else (shot.left, shot.right)))
-        yield from ((f"{family} {seed}", outcome) for outcome in SCORERS[family](trial, shot, survey))
+        scan = survey_trial(trial, shot, matcher(*aligned(shot) if align else (shot.left, shot.right)))
+        yield from ((f"{family} {seed}", outcome) for outcome in SCORERS[family](trial, shot, scan))
 
 
 def run_kitti(matcher: StereoMatcher, times: Times) -> Iterator[Case]:
@@ -100,15 +100,18 @@ def run_kitti(matcher: StereoMatcher, times: Times) -> Iterator[Case]:
     if not os.environ.get("KERBSIGHT_DATA"):
         raise InputError("KERBSIGHT_DATA must name the folder that holds kitti2015")
     for pair in kitti.pairs(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015"):
-        surveyor, disparity = Surveyor(pair.rig, kitti.CAR, kitti.MOUNT), matcher(pair.left, pair.right)
-        sectors = surveyor(disparity, pair.left, pair.right).sectors
+        obstacle_detector, disparity = (
+            ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT),
+            matcher(pair.left, pair.right),
+        )
+        sectors = obstacle_detector(disparity, pair.left, pair.right).sectors
         start = time.thread_time()
-        surveyor(disparity, pair.left, pair.right)
+        obstacle_detector(disparity, pair.left, pair.right)
         times["survey"].append(time.thread_time() - start)
         yield from ((pair.name, outcome) for outcome in kitti.score(kitti.true_ranges_m(pair), sectors))
 
 
-def tally(outcomes: list[Outcome]) -> dict[str, Any]:
+def stats(outcomes: list[Outcome]) -> dict[str, Any]:
     hits = sum(outcome.hit for outcome in outcomes)
     return {"hits": hits, "count": len(outcomes), "percent": 100 * hits / len(outcomes)}
 
@@ -119,7 +122,7 @@ def summarise_figure(figure: Figure, cases: list[Case]) -> dict[str, Any]:
         f"{low}-{high} m": [o for o in outcomes if o.range_m is not None and low <= o.range_m < high]
         for low, high in pairwise(BANDS_M)
     }
-    total, met = tally(outcomes), None
+    total, met = stats(outcomes), None
     if figure.target is not None:
         met = total["percent"] >= figure.target if figure.wanted else total["percent"] <= figure.target
     groups = sorted({outcome.group for outcome in outcomes})
@@ -127,8 +130,8 @@ def summarise_figure(figure: Figure, cases: list[Case]) -> dict[str, Any]:
         **total,
         "target_percent": figure.target,
         "met": met,
-        "by_distance": {name: tally(band) for name, band in bands.items() if band},
-        "by_group": {group: tally([o for o in outcomes if o.group == group]) for group in groups},
+        "by_distance": {name: stats(band) for name, band in bands.items() if band},
+        "by_group": {group: stats([o for o in outcomes if o.group == group]) for group in groups},
         "failures": [
             {"case": name, "group": o.group, "range_m": o.range_m, "detail": o.detail}
             for name, o in cases
@@ -208,7 +211,7 @@ def main() -> int:
         if "survey" in median_ms:
             target = f"target <= {SURVEY_TARGET_MS:g} ms  {verdict(fast)}"
             print(
-                f"{'Surveyor, median CPU time a KITTI frame':<56}{median_ms['survey']:6.1f} ms{'':11}{target}"
+                f"{'Obstacle scan, median CPU time a frame':<56}{median_ms['survey']:6.1f} ms{'':11}{target}"
             )
         if "render" in median_ms:
             print(f"{'Renderer, median CPU time a pair':<56}{median_ms['render']:6.1f} ms")

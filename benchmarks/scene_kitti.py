@@ -9,11 +9,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import decode_image, list_images, read_image
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import decode_image, list_images, read_image
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.scene.types import SECTOR_COUNT, Sectors
 from kerbsight_runtime.sim.truth import sector_of
+from kerbsight_runtime.types.scene import SECTOR_COUNT, Sectors
 from kerbsight_runtime.vehicle import Mount, Vehicle
 from scene_scoring import Outcome, describe
 

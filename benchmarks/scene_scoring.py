@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerbsight_runtime.scene.survey import Survey
-from kerbsight_runtime.scene.types import BEARINGS_RAD, SECTOR_COUNT, Kerbs, Sectors
+from kerbsight_runtime.mapping.obstacles import ObstacleScan
 from kerbsight_runtime.sim import Kind, Rendering, camera_in_world
 from kerbsight_runtime.sim.trials import RIG, Hazard, Trial
 from kerbsight_runtime.sim.truth import (
@@ -19,6 +18,7 @@ from kerbsight_runtime.sim.truth import (
     sector_ranges_m,
     seen_points_m,
 )
+from kerbsight_runtime.types.scene import BEARINGS_RAD, SECTOR_COUNT, Kerbs, Sectors
 
 RANGE_SHARE = 0.05
 EDGE_SHARE = 0.10  # of the range to a step
@@ -83,9 +83,9 @@ def score_solid(
     yield overrun(f"{prefix}_overrun", group, sectors, seen, counted)
 
 
-def score_obstacles(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outcome]:
+def score_obstacles(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
     for hazard in trial.hazards:
-        yield from score_solid("obstacle", trial, shot, survey.sectors, hazard)
+        yield from score_solid("obstacle", trial, shot, scan.sectors, hazard)
 
 
 def score_wall(prefix: str, trial: Trial, sectors: Sectors) -> Iterator[Outcome]:
@@ -100,8 +100,8 @@ def score_wall(prefix: str, trial: Trial, sectors: Sectors) -> Iterator[Outcome]
         yield overrun(f"{prefix}_overrun", trial.label, sectors, true_m, filled)
 
 
-def score_walls(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outcome]:
-    return score_wall("wall", trial, survey.sectors)
+def score_walls(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
+    return score_wall("wall", trial, scan.sectors)
 
 
 def edge_in_both_views(trial: Trial) -> np.ndarray:
@@ -139,16 +139,16 @@ def reported_heights_m(
     return kerbs.height_m[counted[sector] & on_edge(range_m, near_m[sector], far_m[sector])]
 
 
-def score_steps(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outcome]:
+def score_steps(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
     """At least half the edge's sectors must be obstacles, and half its kerb entries have the right height."""
-    sectors, hazard = survey.sectors, trial.hazards[0]
+    sectors, hazard = scan.sectors, trial.hazards[0]
     solid = trial.world.solids[hazard.solid]
     near, far = sector_ranges_m(solid, trial.pose), border_ranges_m(solid, trial.pose).max(0)
     counted = sectors.in_view & (far <= STEP_REACH_M) & edge_in_both_views(trial)
     if not counted.any():
         return
     marked = (sectors.state == "obstacle") & on_edge(sectors.range_m, near, far)
-    heights, true_heights = reported_heights_m(survey.kerbs, counted, near, far), step_heights_m(trial, shot)
+    heights, true_heights = reported_heights_m(scan.kerbs, counted, near, far), step_heights_m(trial, shot)
     errors = np.abs(heights[:, None] - true_heights).min(1)
     blocked = bool(marked[counted].mean() >= 0.5)
     measured = bool(len(errors) and (errors <= HEIGHT_M).mean() >= 0.5)
@@ -162,20 +162,20 @@ def score_steps(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outco
     yield overrun("step_overrun", hazard.label, sectors, far, counted)
 
 
-def score_free(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outcome]:
+def score_free(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
     """Each sector must be measured free for as long as its middle stays in the path, up to 2 m."""
-    sectors = survey.sectors
+    sectors = scan.sectors
     needed = np.minimum(PATH_M, trial.vehicle.width_m / 2 / np.maximum(np.abs(np.sin(BEARINGS_RAD)), 1e-9))
     in_path = (np.cos(BEARINGS_RAD) > 0) & (needed > NEAREST_GROUND_M)
     stop = in_path & ((sectors.state == "unknown") | (sectors.range_m < needed) | (sectors.clear_m < needed))
     yield Outcome(
-        "false_stop", bool(stop.any()), trial.label, None, f"{describe(sectors, stop)} {survey.faults}"
+        "false_stop", bool(stop.any()), trial.label, None, f"{describe(sectors, stop)} {scan.faults}"
     )
 
 
-def score_flight(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outcome]:
+def score_flight(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
     """A free sector is in view, and neither it nor a neighbour holds a hazard."""
-    sectors, taken = survey.sectors, np.zeros(SECTOR_COUNT, bool)
+    sectors, taken = scan.sectors, np.zeros(SECTOR_COUNT, bool)
     for hazard in trial.hazards:
         taken |= np.isfinite(sector_ranges_m(trial.world.solids[hazard.solid], trial.pose))
         if hazard.label == "blank wall":
@@ -189,7 +189,7 @@ def score_flight(trial: Trial, shot: Rendering, survey: Survey) -> Iterator[Outc
         yield Outcome("flight_blocked", bool(sectors.state[index] != "clear"), weather, None, detail)
 
 
-SCORERS: dict[str, Callable[[Trial, Rendering, Survey], Iterator[Outcome]]] = {
+SCORERS: dict[str, Callable[[Trial, Rendering, ObstacleScan], Iterator[Outcome]]] = {
     "obstacles": score_obstacles,
     "walls": score_walls,
     "steps": score_steps,

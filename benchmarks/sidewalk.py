@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import kerbsight as ks
-from kerbsight_runtime.images import list_images, read_image
+from kerbsight_runtime.base.images import list_images, read_image
 
 CAMVID = Path(os.environ["KERBSIGHT_DATA"]) / "camvid"
 SHORT = {"steps": 600, "validations": 2, "average_weights": 0.98}

@@ -24,6 +24,7 @@ from pathlib import Path
 
 import numpy as np
 
+import _test_support  # noqa: F401
 from bridge_rig.bench import Station, stations
 from bridge_rig.robot import WALL_M, Faults, running
 from faults import FAULTS
@@ -38,15 +39,15 @@ FPS = 15
 
 def robot(addresses: Sequence[str], log: str) -> None:
     """The pipeline's process. It obeys stdin, and answers each line with its verdicts so far."""
-    from kerbsight_runtime.scene.types import AHEAD
+    from kerbsight_runtime.types.scene import AHEAD
 
-    faults, tally, since_ns = Faults(), Counter(), [0]
+    faults, stats, since_ns = Faults(), Counter(), [0]
 
     def obey(url: str) -> None:
         print(json.dumps({"url": url}), flush=True)
         for line in sys.stdin:
             since_ns[0], faults.now = time.monotonic_ns(), line.strip()
-            print(json.dumps(tally), flush=True)
+            print(json.dumps(stats), flush=True)
         faults.now = "over"
 
     with running([*addresses, f"jsonl:{log}"], faults, FPS, wall=True, view_address=0) as pipeline:
@@ -56,10 +57,10 @@ def robot(addresses: Sequence[str], log: str) -> None:
             blinding = fault.startswith("camera") or fault in ("depth throws", "depth gives NaN")
             blind = blinding and scene.captured_ns > since_ns[0] + BLIND_AFTER_NS
             free_ahead_m = sectors.clear_m * np.cos(sectors.bearing_rad)
-            tally["scenes"] += 1
-            tally["blind"] += blind
-            tally["measured"] += bool(sectors.clear_m[AHEAD] > 0)
-            tally["false_clear"] += bool(free_ahead_m.max() > (0 if blind else 1.05 * WALL_M))
+            stats["scenes"] += 1
+            stats["blind"] += blind
+            stats["measured"] += bool(sectors.clear_m[AHEAD] > 0)
+            stats["false_clear"] += bool(free_ahead_m.max() > (0 if blind else 1.05 * WALL_M))
             if fault == "over":
                 return
 
@@ -90,13 +91,13 @@ def soak(minutes: float) -> list[dict]:
                     time.sleep(FAULT_S)
                     if FAULTS[fault] == "stop":
                         drove_blind += any(each.receiver.drives(time.monotonic_ns()) for each in bench)
-                    tally = inject(process, bench, fault, False)
+                    stats = inject(process, bench, fault, False)
                     urllib.request.urlopen(url + "frame", timeout=30).read()
                     time.sleep(REST_S)
                 time.sleep(REST_S)
                 driving = sum(each.receiver.drives(time.monotonic_ns()) for each in bench)
                 rounds.append(footprint(process.pid))
-                print(rounds[-1], tally, f"{driving} of {len(bench)} receivers drive again", flush=True)
+                print(rounds[-1], stats, f"{driving} of {len(bench)} receivers drive again", flush=True)
             process.stdin.close()
     warm, last = rounds[WARM_UP_ROUNDS - 1], rounds[-1]
     return judged(
@@ -104,9 +105,9 @@ def soak(minutes: float) -> list[dict]:
             ("Growth after warm-up, MB", max(x["mb"] for x in rounds[WARM_UP_ROUNDS:]) - warm["mb"], "<=", 5),
             ("More threads", last["threads"] - warm["threads"], "<=", 0),
             ("More descriptors", last["descriptors"] - warm["descriptors"], "<=", 0),
-            ("Scenes with a false clear", tally["false_clear"], "<=", 0),
+            ("Scenes with a false clear", stats["false_clear"], "<=", 0),
             ("Faults through which a receiver drove", drove_blind, "<=", 0),
-            ("Share of scenes that measured", tally["measured"] / tally["scenes"], ">=", 0.5),
+            ("Share of scenes that measured", stats["measured"] / stats["scenes"], ">=", 0.5),
         ]
     )
 

@@ -24,11 +24,11 @@ import numpy as np
 
 from kerbsight_export.datasets.stereo import read_kitti, read_middlebury
 from kerbsight_export.metrics.stereo import WrongDisparities
-from kerbsight_runtime.errors import GateError
-from kerbsight_runtime.images import to_grey
-from kerbsight_runtime.results import Disparity
+from kerbsight_runtime.base.errors import GateError
+from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.reference import fill
+from kerbsight_runtime.types.results import Disparity
 from targets import judged, print_targets
 
 RANGE = 128

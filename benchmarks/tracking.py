@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 
 import tracking_approaches as approaches
-from kerbsight_runtime.errors import GateError
+from kerbsight_runtime.base.errors import GateError
 from kerbsight_runtime.tracking import mot
 from kerbsight_runtime.tracking.tracker import Tracker, Tuning
 

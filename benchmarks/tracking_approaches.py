@@ -14,20 +14,21 @@ from types import SimpleNamespace
 import numpy as np
 
 from kerbsight_runtime import sim
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.health import ViewHealth
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.camera.front_end import FrontEnd
 from kerbsight_runtime.loop.camera import Camera
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.model_stage import Finding
-from kerbsight_runtime.loop.objects import find_objects
-from kerbsight_runtime.loop.turn import Shot, Turn
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.loop.cycle import CameraInput, CycleInput
+from kerbsight_runtime.loop.stage import Cycle, Stamped
+from kerbsight_runtime.loop.stages.detection import ObjectDetection
+from kerbsight_runtime.loop.stages.tracking import TrackingStage
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector
+from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.scene.survey import Surveyor
-from kerbsight_runtime.scene.types import Objects
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.tracking.stage import TrackingStage
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.results import Detections
+from kerbsight_runtime.types.scene import Objects
 from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState, rotation
 
 RIG = StereoRig.ideal((640, 400), math.radians(90), 0.12)
@@ -97,10 +98,24 @@ APPROACHES = [
 
 @dataclass(frozen=True)
 class Step:
-    finding: Finding[Objects]
+    detected: Stamped[Objects]
     state: VehicleState
     true_s: float
     true_mps: np.ndarray
+
+
+class Tracking:
+    """The tracking stage with its ego-motion, as the loop runs them."""
+
+    def __init__(self, cameras: int, vehicle: Vehicle) -> None:
+        self._stage = TrackingStage(cameras, vehicle, Metrics())
+        self._motion = EgoMotion(vehicle)
+
+    def __call__(self, detected: list[Stamped[Objects]], given: CycleInput) -> list[Stamped[Objects]]:
+        self._motion.update(given.captured_ns, given.state, [None])
+        cycle = Cycle(given, [], self._motion, None, objects=detected)
+        self._stage.process(cycle)
+        return cycle.objects
 
 
 def contact_s(footprint_m: np.ndarray, velocity_mps: np.ndarray) -> float:
@@ -119,8 +134,9 @@ def contact_s(footprint_m: np.ndarray, velocity_mps: np.ndarray) -> float:
 def film(approach: Approach, seed: int, start_s: float = START_S, end_s: float = END_S) -> Iterator[Step]:
     rng, vehicle, mount = np.random.default_rng(seed), Vehicle(approach.kind), MOUNTS[approach.kind]
     source = SimpleNamespace(rig=RIG, name=approach.name, live=False)
-    surveyor, health = Surveyor(RIG, vehicle, mount), ViewHealth(approach.kind == "ground")
-    camera = Camera(0, source, StereoMatcher(smoothing="learned", backend="cpu"), surveyor, health)
+    front_end = FrontEnd(RIG, sees_ground=approach.kind == "ground")
+    matcher = StereoMatcher(smoothing="learned", backend="cpu")
+    camera = Camera(0, source, front_end, matcher, ObstacleDetector(RIG, vehicle, mount), Metrics())
     street = [sim.ground(), sim.wall(14, 0), sim.wall(0, 5, yaw_rad=math.pi / 2, width=80)]
     for index, time_s in enumerate(np.arange(-start_s, -end_s + 1e-6, PERIOD_S)):
         if rng.random() < DROPPED:
@@ -130,15 +146,12 @@ def film(approach: Approach, seed: int, start_s: float = START_S, end_s: float =
         shot = sim.render(sim.World([*street, thing], seed=seed), RIG, mount, pose, seed=index)
         time_ns, to_body = round((time_s + 10) * NS_PER_S), rotation(0, 0, -pose.yaw_rad)
         state = VehicleState(time_ns, 0.0, 0.0, tuple(to_body @ velocity), yaw_rate)
-        sighting = camera.look(Shot(Frame(shot.left, shot.right, time_ns, index), state=state), Counters())
-        objects = find_objects(
-            _detector(shot.ids == len(street), approach.thing, rng), sighting, sighting.frame
-        )
+        measured = camera.measure(CameraInput(Frame(shot.left, shot.right, time_ns, index), state=state))
+        detection = ObjectDetection(_detector(shot.ids == len(street), approach.thing, rng))
+        (detected,) = detection.run([Stamped(None, measured.frame, measured)])
         true_mps = to_body @ (thing_mps - velocity)
         footprint_m = (np.array(thing.footprint_m) - pose.position_m[:2]) @ to_body[:2, :2].T
-        yield Step(
-            Finding(objects, 0, time_ns, sighting), state, contact_s(footprint_m, true_mps[:2]), true_mps
-        )
+        yield Step(detected, state, contact_s(footprint_m, true_mps[:2]), true_mps)
 
 
 def _detector(mask: np.ndarray, name: str, rng: np.random.Generator) -> Callable[[Frame], Detections]:
@@ -155,13 +168,13 @@ def _detector(mask: np.ndarray, name: str, rng: np.random.Generator) -> Callable
 
 def score(approach: Approach, steps: list[Step], with_state: bool) -> dict:
     """Over the frames that have a box. A time that is missing counts as an infinite error."""
-    stage = TrackingStage(1, Vehicle(approach.kind))
+    stage = Tracking(1, Vehicle(approach.kind))
     errors, velocity_errors, alarms, ids, cpu_s, waited = [], [], [], set(), [], 0
     for step in steps:
-        time_ns = step.finding.captured_ns
-        turn = Turn(0, time_ns, time_ns, (), step.state if with_state else None)
+        time_ns = step.detected.captured_ns
+        given = CycleInput(0, time_ns, time_ns, (), step.state if with_state else None)
         began = time.thread_time()
-        objects = stage([step.finding], turn)[0].result
+        objects = stage([step.detected], given)[0].value
         cpu_s.append(time.thread_time() - began)
         if not len(objects):
             continue

@@ -152,7 +152,7 @@ def latency(name: str, scenes: list[ks.Scene], seconds: float, folder: Path) -> 
             viewers.join()
     median, worst = np.percentile(ms[len(ms) // 10 :], (50, 99))  # the first tenth warms up
     more = f"; {pictures.value / keen / seconds:.0f} pictures a second each" if keen else ""
-    more += f"; {pipeline.video.tally.dropped} frames left out" if pipeline.video else ""
+    more += f"; {pipeline.video.stats.dropped} frames left out" if pipeline.video else ""
     print(f"{name:<25}{median:7.1f} ms median {worst:5.1f} ms p99 of {len(ms)} scenes{more}", flush=True)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from kerbsight.cli import main
+from kerbsight.__main__ import main
 from kerbsight_models.networks import NETWORKS
 from kerbsight_models.training.task import Task, Validation
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preset import Record, load_preset
 
 

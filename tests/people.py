@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from kerbsight_runtime.identity.gallery import to_features
-from kerbsight_runtime.identity.identifier import Identifier
-from kerbsight_runtime.identity.keeper import Keeper
-from kerbsight_runtime.identity.looks import Looks
-from kerbsight_runtime.identity.thresholds import PAPER
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.scene.types import Objects
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.reid.embeddings import Embeddings
+from kerbsight_runtime.reid.gallery import to_features
+from kerbsight_runtime.reid.identifier import Identifier
+from kerbsight_runtime.reid.thresholds import PAPER
+from kerbsight_runtime.reid.writer import IdentityWriter
+from kerbsight_runtime.types.scene import Objects
 
 LENGTH = 64
 PEOPLE = np.linalg.qr(np.random.default_rng(0).normal(size=(LENGTH, LENGTH)))[0]  # each a cost of 1 apart
@@ -27,10 +27,10 @@ def identifier(thresholds=PAPER, **options):
     return Identifier(LENGTH, lambda kind: None if kind == "bench" else thresholds, lambda _: 5.0, **options)
 
 
-def looks(seconds, *people, camera=0, ids=None, at=None, classes=None, whole=True):
+def embeddings(seconds, *people, camera=0, ids=None, at=None, classes=None, whole=True):
     """`at` holds each one's x in metres."""
     count = len(people)
-    return Looks(
+    return Embeddings(
         camera,
         round(seconds * 1e9),
         tuple(classes or ["person"] * count),
@@ -48,20 +48,22 @@ class Run:
     """An identifier with its database."""
 
     def __init__(self, path, cameras=("gate", "yard"), signature=SIGNATURE, **options):
-        self.identifier, counters = identifier(), Counters()
-        self.keeper = Keeper(path, self.identifier, counters, **{"wait": True, **options})
-        self.tally = counters.outputs[self.keeper.name]
-        self.keeper.open("made-up.onnx", signature, cameras)
+        self.identifier, metrics = identifier(), Metrics()
+        self.writer = IdentityWriter(
+            path, self.identifier, "made-up.onnx", signature, cameras, metrics, **{"wait": True, **options}
+        )
+        self.stats = metrics.outputs[self.writer.name]
+        self.writer.open()
 
     def see(self, seconds, *people, **options):
-        seen = looks(seconds, *people, **options)
+        seen = embeddings(seconds, *people, **options)
         objects = Objects(seen.xyxy, seen.scores, seen.class_names, seen.places[:, [0, 1, 1]])
-        self.keeper.identify(seen, objects, IMAGE, START_NS + seen.captured_ns)
-        known = self.keeper.by_track_id()
+        self.writer.identify(seen, objects, IMAGE, START_NS + seen.captured_ns)
+        known = self.writer.by_track_id()
         return [known.get(each, -1) for each in seen.track_ids.tolist()]
 
     def __enter__(self):
         return self
 
     def __exit__(self, *error):
-        self.keeper.close()
+        self.writer.close()

@@ -16,9 +16,9 @@ from kerbsight_export.datasets import find_dataset
 from kerbsight_export.datasets.dataset import Dataset, Sample, child, choose_split
 from kerbsight_export.datasets.stereo import find_pairs
 from kerbsight_runtime import sim
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
-from kerbsight_runtime.images import IMAGE_SUFFIXES, list_images
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.images import IMAGE_SUFFIXES, list_images
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.vehicle import Mount
 

@@ -17,7 +17,7 @@ from kerbsight_export.graph.simplify import fix_inputs, simplify, with_shapes
 from kerbsight_export.metrics.agreement import AGREEMENTS_ON_ANYTHING
 from kerbsight_export.precision.fp16 import has_half, widen
 from kerbsight_export.sources.source import Source
-from kerbsight_runtime.errors import GateError, InputError
+from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.models.agreement import feeds_for, relative_error
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, with_branches
 from kerbsight_runtime.models.metadata import KEY, Precision

@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from kerbsight_export.progress import Progress
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.progress import Progress
 from kerbsight_runtime.models.model import Model
 
 

@@ -15,11 +15,11 @@ from kerbsight_export.fog import METHODS, FogSweep
 from kerbsight_export.metrics import Metric, detection
 from kerbsight_export.metrics.segmentation import MeanIoU
 from kerbsight_export.metrics.stereo import WrongDisparities
-from kerbsight_export.progress import Progress, silent, tracked
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.progress import Progress, silent, tracked
+from kerbsight_runtime.base.yaml_file import validate
 from kerbsight_runtime.models.model import Model
-from kerbsight_runtime.yaml_file import validate
 
 VERSION = 1
 

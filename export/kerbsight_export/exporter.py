@@ -21,12 +21,12 @@ from kerbsight_export.datasets.dataset import Dataset
 from kerbsight_export.draft import Draft, Job
 from kerbsight_export.inputs import fixed_inputs, raw_with_images, with_layout
 from kerbsight_export.precision.gated import reduce_precision
-from kerbsight_export.progress import Progress, silent
 from kerbsight_export.sources import open_source
 from kerbsight_export.sources.source import Source
 from kerbsight_export.writing import write_model
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.progress import Progress, silent
 from kerbsight_runtime.models.agreement import filled_with
 from kerbsight_runtime.models.metadata import Metadata, Precision
 from kerbsight_runtime.models.model import Model, blaming

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from pydantic import Field, field_validator
 
-from kerbsight_runtime.images import image_size, to_bgr, to_grey
+from kerbsight_runtime.base.images import image_size, to_bgr, to_grey
 from kerbsight_runtime.models.preset import Record
 
 Method = Literal["scattering", "dark-channel"]

@@ -16,9 +16,9 @@ from kerbsight_export.datasets.dataset import Dataset, Sample
 from kerbsight_export.evaluation import labelled_metric
 from kerbsight_export.metrics import Metric, detection
 from kerbsight_export.metrics.agreement import AGREEMENTS, MAX_BOXES, Agreement
-from kerbsight_export.progress import Progress, silent, tracked
-from kerbsight_runtime.errors import GateError, InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import GateError, InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.progress import Progress, silent, tracked
 from kerbsight_runtime.models.agreement import answer
 from kerbsight_runtime.models.model import Model, NotFiniteError
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from kerbsight_export.sources.source import Source
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.model import blaming
 from kerbsight_runtime.models.preprocess import (
     Size,

@@ -6,8 +6,8 @@ from typing import Any
 
 from kerbsight_export.gate import Estimate
 from kerbsight_export.graph.opset import opset_of
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.models.metadata import KEY, VERSION, metadata_of, read_graph
 from kerbsight_runtime.models.runners import tensor_spec
 

@@ -15,7 +15,7 @@ from kerbsight_export.draft import Draft, Job
 from kerbsight_export.graph.layers import int8_layers, multiply_adds
 from kerbsight_export.graph.simplify import with_shapes
 from kerbsight_export.precision.gated import faithful_model
-from kerbsight_runtime.files import PathLike, write_bytes
+from kerbsight_runtime.base.files import PathLike, write_bytes
 from kerbsight_runtime.models.agreement import feeds_for
 from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.metadata import Metadata, store_metadata

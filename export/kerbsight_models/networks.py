@@ -6,8 +6,8 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from kerbsight_models.training.recipe import Recipe
-from kerbsight_runtime.errors import InputError, require
-from kerbsight_runtime.yaml_file import suggest, validate
+from kerbsight_runtime.base.errors import InputError, require
+from kerbsight_runtime.base.yaml_file import suggest, validate
 
 if TYPE_CHECKING:
     from kerbsight_models.training.task import Task

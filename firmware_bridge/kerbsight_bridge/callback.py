@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.clock import Clock
+from kerbsight_runtime.types.scene import Scene
 
 
 class Callback:

@@ -6,11 +6,11 @@ import io
 import json
 from pathlib import Path
 
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import set_aside
-from kerbsight_runtime.scene.json_form import scene_to_json
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.clock import Clock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import set_aside
+from kerbsight_runtime.types.scene import Scene
+from kerbsight_runtime.types.scene_json import scene_to_json
 
 LINE_START = b'{"version":'
 

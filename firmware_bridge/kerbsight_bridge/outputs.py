@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import cast
 
 from kerbsight_bridge.callback import Callback
-from kerbsight_runtime.addresses import scheme_of
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.protocols import Output
-from kerbsight_runtime.scene.types import Scene
-from kerbsight_runtime.yaml_file import suggest
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.plugins import Registry
+from kerbsight_runtime.base.yaml_file import suggest
+from kerbsight_runtime.types.protocols import Output
+from kerbsight_runtime.types.scene import Scene
 
 OUTPUTS = {
     "jsonl": "kerbsight_bridge.jsonl:JsonLinesOutput",
@@ -23,6 +23,7 @@ OUTPUTS = {
     "dronecan": "kerbsight_bridge.can.dronecan:DroneCanOutput",
     "ros2": "kerbsight_bridge.ros2.output:RosOutput",
 }
+REGISTRY = Registry("kerbsight.outputs", OUTPUTS)
 
 OutputLike = str | Output | Callable[[Scene], object]
 
@@ -32,7 +33,7 @@ def make_output(given: OutputLike) -> Output:
     if not isinstance(given, str):
         return Callback(given) if callable(given) and not hasattr(given, "send") else cast(Output, given)
     scheme = scheme_of(given)
-    if scheme not in OUTPUTS:
-        raise InputError(f"{given}: not a known kind of output; {suggest(scheme, OUTPUTS)}")
-    output: Output = resolve_name(OUTPUTS[scheme])(given)
+    if scheme not in REGISTRY:
+        raise InputError(f"{given}: not a known kind of output; {suggest(scheme, REGISTRY)}")
+    output: Output = REGISTRY.load(scheme)(given)
     return output

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
-from kerbsight_runtime.optics import Lens, Optics, Size
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.types.optics import Lens, Optics, Size
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class StereoRig:
     doffs_px: float = 0.0  # the right principal point's x less the left one's
     optics: Optics | None = field(default=None, repr=False)  # None where the frames come rectified
     right_first: bool = field(default=False, repr=False)  # the calibration's first camera is on the right
-    single: bool = field(default=False, repr=False)  # one view, so the baseline only sets a range
+    single: bool = field(default=False, repr=False)  # a camera with one view; the baseline is nominal
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what the reader had to assume
 
     def __post_init__(self) -> None:
@@ -36,6 +36,11 @@ class StereoRig:
         """A centred rig with this horizontal field of view."""
         width, height = size
         return cls(width / 2 / math.tan(fov_rad / 2), baseline_m, size, ((width - 1) / 2, (height - 1) / 2))
+
+    @classmethod
+    def single_camera(cls, size: Size | None = None) -> StereoRig:
+        """The rig of a camera with one view and no calibration. It only says which sectors stay unknown."""
+        return replace(cls.ideal(size or (640, 480), math.radians(90), 0.1), single=True)
 
     @classmethod
     def load(
@@ -78,7 +83,7 @@ class StereoRig:
 
     def rectify(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One pair, ready for the matcher. This builds its maps anew: for a stream, keep a `Rectifier`."""
-        from kerbsight_runtime.alignment import Aligner
+        from kerbsight_runtime.camera.alignment import Aligner
 
         return Aligner(self, correct_drift=False)(left, right)
 

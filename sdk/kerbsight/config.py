@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, Field, StrictInt, model_validator
+from pydantic import Field, create_model, model_validator
 
-from kerbsight_runtime.addresses import scheme_of
+from kerbsight.pipeline.sections import ModelConfig, Section, Threads
+from kerbsight.pipeline.stages import MODEL_STAGES
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.images import image_size, read_image, to_grey
+from kerbsight_runtime.base.yaml_file import read_model
 from kerbsight_runtime.calibration.file import MAX_BASELINE_M, MIN_BASELINE_M, Hints
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
-from kerbsight_runtime.images import image_size, read_image, to_grey
 from kerbsight_runtime.sources import is_path
 from kerbsight_runtime.sources.options import ImageSize
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.vehicle import Mount, Vehicle
-from kerbsight_runtime.yaml_file import read_model
 
 MAX_CAMERAS = 16
 MAX_OUTPUTS = 32
@@ -28,24 +31,8 @@ MAX_OUTPUTS = 32
 Size = Annotated[float, Field(gt=0, le=20)]
 Offset = Annotated[float, Field(ge=-20, le=20)]
 Span = Annotated[float, Field(ge=-10_000, le=10_000)]  # fixed cameras stand all over a site
-Cost = Annotated[float, Field(gt=0, le=2)]
 Pixel = Annotated[float, Field(ge=-32_000, le=32_000)]
-Threads = Annotated[int, Field(ge=1, le=64)]
 Polygon = Annotated[list[tuple[Pixel, Pixel]], Field(min_length=3)]
-
-
-class Section(BaseModel, extra="forbid", allow_inf_nan=False):
-    @model_validator(mode="before")
-    @classmethod
-    def _as_yaml_gives_it(cls, values: Any) -> Any:
-        """A key whose entries are all commented out reads as null, and `yes` would pass for 1."""
-        if not isinstance(values, dict):
-            return values
-        fields = cls.model_fields
-        for key, value in values.items():
-            if isinstance(value, bool) and key in fields and fields[key].annotation is not bool:
-                raise ValueError(f"{key} is not a yes or no")
-        return {key: value for key, value in values.items() if value is not None or key not in fields}
 
 
 class VehicleConfig(Section):
@@ -74,7 +61,7 @@ class MountConfig(Section):
 class MaskConfig(Section):
     """The vehicle's own body in the left view: inside the polygons, and where the image is white."""
 
-    polygons_px: list[Polygon] = []
+    polygons_px: list[Polygon] = Field(default=[])
     image: Path | None = None
 
     def build(self, size: tuple[int, int]) -> np.ndarray:
@@ -126,44 +113,40 @@ class StereoConfig(Section):
     preset: str | None = None  # only for a TensorRT plan that was built elsewhere
 
 
-class ModelConfig(Section):
-    model: Path
-    rate_hz: float | None = Field(default=None, ge=0.01, le=1000)
-    backend: str = "auto"
-    preset: str | None = None  # only for a TensorRT plan that was built elsewhere
-    threads: Threads | None = None
+def section_class(stage: str) -> type[ModelConfig]:
+    """The class of a model stage's section."""
+    section: type[ModelConfig] = resolve_name(MODEL_STAGES[stage][0])
+    return section
 
 
-class SegmenterConfig(ModelConfig):
-    walkable: list[str | StrictInt] | None = None  # in place of the preset's; empty gives the mask no say
+if TYPE_CHECKING:  # editors and type checkers cannot follow create_model
+    from kerbsight.pipeline.detector import DetectorConfig
+    from kerbsight.pipeline.embedder import EmbedderConfig
+    from kerbsight.pipeline.segmenter import SegmenterConfig
+
+    class _StageSections(Section):
+        detector: DetectorConfig | None = None
+        embedder: EmbedderConfig | None = None
+        segmenter: SegmenterConfig | None = None
+
+else:
+    _StageSections = create_model(
+        "_StageSections",
+        __base__=Section,
+        **{name: (section_class(name) | None, None) for name in MODEL_STAGES},
+    )
 
 
-class EmbedderConfig(ModelConfig):
-    classes: list[str] | None = Field(default=None, min_length=1)
-    thresholds: tuple[Cost, Cost] | None = None  # in place of the model's own
-    geometry: bool = True
-    max_speed_mps: float | None = Field(default=None, gt=0, le=1000)
-    max_identities: int = Field(default=20_000, ge=5000, le=1_000_000)  # in memory
-    keep_crops: bool = False
+class Config(_StageSections):
+    """The settings of one pipeline: the keys of robot.yaml."""
 
-    @model_validator(mode="after")
-    def _thresholds_rise(self) -> EmbedderConfig:
-        if self.thresholds and self.thresholds[0] > self.thresholds[1]:
-            raise ValueError("thresholds: give the lower one first, as in [0.4, 0.65]")
-        return self
-
-
-class Config(Section):
     version: int = Field(default=1, ge=1, le=1)
     vehicle: VehicleConfig = Field(default_factory=VehicleConfig)
     cameras: list[CameraConfig] = Field(min_length=1, max_length=MAX_CAMERAS)
     stereo: StereoConfig = Field(default_factory=StereoConfig)
     max_range_m: float | None = Field(default=None, ge=0.5, le=200)
     expiry_ms: float | None = Field(default=None, ge=10, le=10_000)
-    detector: ModelConfig | None = None
-    segmenter: SegmenterConfig | None = None
     tracking: bool = True
-    embedder: EmbedderConfig | None = None
     database: Path | None = None
     outputs: list[str] = Field(default=[], max_length=MAX_OUTPUTS)
     record: Path | None = None
@@ -173,9 +156,28 @@ class Config(Section):
     view: bool = False
     view_address: str | int | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **keys: Any) -> None:
+            """A section may be given as a dict."""
+
+    def stages(self) -> dict[str, ModelConfig]:
+        """The model stages that are set, by name, in the order in which they run."""
+        return {name: section for name in MODEL_STAGES if (section := getattr(self, name))}
+
+    def model_sections(self) -> dict[str, ModelConfig | StereoConfig]:
+        """Every section that names a model: the stages, and `stereo` if it has a network."""
+        return {**self.stages(), **({"stereo": self.stereo} if self.stereo.model else {})}
+
+    def set_model(self, name: str, model: Path | None) -> None:
+        """Replace the model of a stage or of `stereo`, if one is given. The section's other keys stay."""
+        if model:
+            section = getattr(self, name) or section_class(name)(model=model)
+            setattr(self, name, section.model_copy(update={"model": model}))
+
     @property
     def viewed(self) -> bool:
-        """An address turns the view on, unless `view` says no."""
+        """Whether the live view is served. An address turns it on, unless `view` says no."""
         return self.view or (self.view_address is not None and "view" not in self.model_fields_set)
 
     @model_validator(mode="after")
@@ -183,13 +185,6 @@ class Config(Section):
         for index, camera in enumerate(self.cameras):
             if camera.mount is None and len(self.cameras) > 1:
                 raise ValueError(f"cameras[{index}].mount: missing; with several cameras, each needs one")
-            # Only a single camera may be far away. For a stereo pair, that is centimetres given as metres.
-            single = camera.fov_deg or "layout=mono" in camera.source.lower()
-            if camera.mount and not single and max(map(abs, camera.mount.position_m)) > 20:
-                raise ValueError(
-                    f"cameras[{index}].mount.position_m: is in metres, and at most 20 from the origin "
-                    "unless the camera has fov_deg or layout=mono"
-                )
             if camera.mount and self.vehicle.kind == "ground" and camera.mount.position_m[2] <= 0:
                 raise ValueError(
                     f"cameras[{index}].mount.position_m: z is the height above the ground, so above 0"
@@ -198,8 +193,9 @@ class Config(Section):
 
     @classmethod
     def load(cls, path: PathLike) -> Config:
-        """Paths in the file are relative to the file."""
-        config, folder = read_model(path, cls), Path(path).absolute().parent
+        """Read a robot.yaml. Paths in it are relative to the file."""
+        config = read_model(path, cls)
+        folder = Path(path).absolute().parent
 
         def anchor(relative: PathLike) -> Path:
             return folder / Path(relative).expanduser()
@@ -214,8 +210,7 @@ class Config(Section):
         config.record = config.record and anchor(config.record)
         config.video = config.video and anchor(config.video)
         config.database = config.database and anchor(config.database)
-        models: list[ModelConfig | StereoConfig | None] = [config.detector, config.segmenter, config.stereo]
-        for model in filter(None, [*models, config.embedder]):
+        for model in config.model_sections().values():
             if model.model:
                 model.model = anchor(model.model)
             if model.preset and Path(model.preset).suffix:

@@ -19,15 +19,15 @@ from autopilots import SOUND, FakeAutopilot
 from bridge_rig.wires import Pty, Tcp, Udp
 from doubles import IN_VIEW, MS, busy_scene, clear_scene, eventually, stop_scene
 from kerbsight.doctor import controllers
-from kerbsight.doctor.finding import Request
+from kerbsight.doctor.result import Request
 from kerbsight_bridge.mavlink import parameters
 from kerbsight_bridge.mavlink.motion import Motion
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.clock import MonotonicClock, SimulatedClock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.outlet import Outlet
-from kerbsight_runtime.scene.types import Sectors
+from kerbsight_runtime.base.clock import MonotonicClock, SimulatedClock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.loop.output_worker import OutputWorker
+from kerbsight_runtime.types.scene import Sectors
 
 WATCHDOG = Path(__file__).parents[2] / "firmware_bridge/ardupilot/kerbsight_watchdog.lua"
 
@@ -40,11 +40,11 @@ def pty(tmp_path):
 @contextmanager
 def outlet_for(address, clock=None):
     output, wait = make_output(address), clock is not None
-    outlet = Outlet(output, Sectors.unknown(IN_VIEW, 10), clock or MonotonicClock(), wait, Counters())
+    worker = OutputWorker(output, Sectors.unknown(IN_VIEW, 10), clock or MonotonicClock(), wait, Metrics())
     try:
-        yield outlet
+        yield worker
     finally:
-        outlet.close()
+        worker.close()
 
 
 def texts(autopilot):
@@ -73,7 +73,7 @@ def test_until_the_right_autopilot_is_heard_only_a_stop_for_both_is_sent(caplog)
     clock, heard = SimulatedClock(), []
     with (
         Udp(lambda data, _: heard.extend(mavlink.MAVLink(None).parse_buffer(data))) as wire,
-        outlet_for(f"mavlink+{wire.where}?system=2", clock) as outlet,
+        outlet_for(f"mavlink+{wire.where}?system=2", clock) as worker,
     ):
         eventually(lambda: heard)
         mavlink.MAVLink(wire, 2, 190).heartbeat_send(6, 8, 0, 0, 0)  # a ground station
@@ -81,7 +81,7 @@ def test_until_the_right_autopilot_is_heard_only_a_stop_for_both_is_sent(caplog)
         wire.write(b"\xfd\x09noise" * 9)
         time.sleep(0.2)
         clock.sleep_until(4000 * MS)
-        outlet.offer(clear_scene(clock.now_ns()))
+        worker.offer(clear_scene(clock.now_ns()))
     assert {cm for each in heard if each.get_msgId() == 330 for cm in each.distances} == {11}
     assert "add ?autopilot=" in caplog.text
 
@@ -101,12 +101,12 @@ def test_an_autopilot_that_reads_no_data_as_clear_is_not_stopped_with_it(kind, c
 def test_unsafe_parameters_are_named_here_and_to_the_pilot_and_backing_away_is_balanced(caplog):
     with (
         FakeAutopilot(Udp, "ardupilot", AVOID_BACKUP_SPD=0.75) as autopilot,
-        outlet_for(autopilot.address) as outlet,
+        outlet_for(autopilot.address) as worker,
     ):
         eventually(lambda: "Kerbsight: check AVOID_BACKUP_SPD" in texts(autopilot))
         scene = clear_scene(time.monotonic_ns(), 60_000 * MS)
         scene.sectors.state[36] = "unknown"
-        outlet.offer(scene)
+        worker.offer(scene)
         eventually(lambda: any(65535 in each.distances for each in autopilot.of()))
     sent = next(each.distances for each in autopilot.of() if 65535 in each.distances)
     assert (sent[36], sent[0], sent[18]) == (299, 299, 65535)
@@ -176,14 +176,14 @@ def test_it_uses_at_most_half_a_slow_link_and_sends_the_newest_scene(pty, lifeti
     clock = SimulatedClock()
     with (
         FakeAutopilot(pty, "px4") as autopilot,
-        outlet_for(f"{autopilot.address}?baud=57600&autopilot=px4", clock) as outlet,
+        outlet_for(f"{autopilot.address}?baud=57600&autopilot=px4", clock) as worker,
     ):
-        eventually(lambda: outlet.output.link.failure is None)
+        eventually(lambda: worker.output.link.failure is None)
         for tick in range(1, 301):
             clock.sleep_until(tick * 10 * MS)
-            due_ns = outlet.output.due_ns
-            outlet.offer(clear_scene(clock.now_ns(), lifetime_ms * MS))
-            if outlet.output.due_ns > due_ns <= clock.now_ns():
+            due_ns = worker.output.due_ns
+            worker.offer(clear_scene(clock.now_ns(), lifetime_ms * MS))
+            if worker.output.due_ns > due_ns <= clock.now_ns():
                 eventually(lambda: any(each.time_usec == clock.now_ns() // 1000 for each in autopilot.of()))
         sent_bits = 10 * sum(len(each.get_msgbuf()) for each in autopilot.messages)
     assert 0.4 < sent_bits / (3.2 * 57600) <= 0.5

@@ -13,9 +13,9 @@ from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, sto
 from kerbsight_bridge.can import output as can_output
 from kerbsight_bridge.links.can_bus import Bus, CanFrame
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.clock import SimulatedClock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.scene.types import Basis
+from kerbsight_runtime.base.clock import SimulatedClock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.types.scene import Basis
 
 can, cantools, dronecan = map(library, ("can", "cantools", "dronecan"))
 receivers = library("bridge_rig.receivers")

@@ -15,10 +15,10 @@ from bridge_rig.bench import stations
 from bridge_rig.robot import Faults, running
 from bridge_rig.wires import Tcp
 from doubles import MS, clear_scene, eventually
-from kerbsight.shutdown import orderly_exit
+from kerbsight.pipeline.shutdown import orderly_exit
 from kerbsight_bridge.links import serial_port
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.clock import MonotonicClock
+from kerbsight_runtime.base.clock import MonotonicClock
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def test_a_callback_is_a_controller():
     ("number", "error"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
 )
 def test_a_second_signal_does_not_cut_the_last_stop_short(number, error, monkeypatch):
-    monkeypatch.setattr("kerbsight.shutdown.GRACE_S", 600)
+    monkeypatch.setattr("kerbsight.pipeline.shutdown.GRACE_S", 600)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     finished = threading.Event()
     with pytest.raises(error), orderly_exit(lambda: None):

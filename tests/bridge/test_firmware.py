@@ -14,8 +14,8 @@ from doubles import IN_VIEW, MS, busy_scene, clear_scene, eventually, stop_scene
 from kerbsight_bridge.mcu import fields
 from kerbsight_bridge.mcu.output import encode
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.clock import SimulatedClock
-from kerbsight_runtime.scene.types import Scene, Sectors
+from kerbsight_runtime.base.clock import SimulatedClock
+from kerbsight_runtime.types.scene import Scene, Sectors
 
 HERE, EXAMPLES, LIBRARY = Path(__file__).parent, SOURCES.parent / "examples", sorted(SOURCES.glob("*.c"))
 STRICT = "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror"

@@ -15,13 +15,13 @@ from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
 from bridge_rig.wires import Pty
 from conftest import library
 from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, stop_scene
+from kerbsight_bridge.health import Health
 from kerbsight_bridge.mcu.framing import Deframer, frame
 from kerbsight_bridge.mcu.output import FRAME_BYTES, encode
 from kerbsight_bridge.outputs import make_output
-from kerbsight_bridge.reading import Health
-from kerbsight_runtime.clock import MonotonicClock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.scene.types import BEARINGS_RAD, Basis, Corridor, Scene, Sectors
+from kerbsight_runtime.base.clock import MonotonicClock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.types.scene import BEARINGS_RAD, Basis, Corridor, Scene, Sectors
 
 cobs = library("cobs.cobs")
 ROBOT = Vehicle(400, 350, 500, 1500, 200)

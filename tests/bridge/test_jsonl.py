@@ -4,8 +4,8 @@ import pytest
 
 from doubles import clear_scene
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.clock import SimulatedClock
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.clock import SimulatedClock
+from kerbsight_runtime.base.errors import InputError
 
 
 def log(path, captured_ns):

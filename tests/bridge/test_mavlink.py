@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from doubles import IN_VIEW, MS, Listener, clear_scene
 from kerbsight_bridge.mavlink.distances import NO_DATA, TOO_CLOSE_CM, for_ardupilot, for_px4
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.clock import SimulatedClock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.scene.types import Scene, Sectors
+from kerbsight_runtime.base.clock import SimulatedClock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.types.scene import Scene, Sectors
 
 
 def with_sector(index, state, range_m, clear_m):

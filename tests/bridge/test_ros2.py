@@ -17,9 +17,9 @@ from bridge_rig.receivers import Nav2
 from conftest import unavailable
 from doubles import busy_scene, clear_scene, stop_scene
 from kerbsight_bridge.outputs import make_output
-from kerbsight_bridge.ros2 import scan
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.ros import stays_on_this_machine
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.ros import stays_on_this_machine
+from kerbsight_runtime.mapping import laser_scan
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.request import SourceRequest
 
@@ -72,9 +72,9 @@ def test_a_second_board_runs_on_the_first_ones_image_topics(seen):
 
 def nav2_drives(scene):
     nav2 = Nav2()
-    limits = {"range_min": scan.RANGE_MIN_M, "range_max": np.float32(scene.sectors.max_range_m)}
-    angles = {"angle_min": scan.ANGLES_RAD[0], "angle_increment": scan.BEAM_RAD}
-    nav2.take(SimpleNamespace(ranges=scan.ranges_m(scene), **limits, **angles), 0)
+    limits = {"range_min": laser_scan.RANGE_MIN_M, "range_max": np.float32(scene.sectors.max_range_m)}
+    angles = {"angle_min": laser_scan.ANGLES_RAD[0], "angle_increment": laser_scan.BEAM_RAD}
+    nav2.take(SimpleNamespace(ranges=laser_scan.ranges_m(scene), **limits, **angles), 0)
     return nav2.drives(0)
 
 
@@ -90,9 +90,9 @@ def test_nav2_stops_for_one_blind_sector_one_too_close_and_a_fault():
 
 
 def test_only_the_full_range_is_infinite():
-    ranges = scan.ranges_m(busy_scene())[2::5]
+    ranges = laser_scan.ranges_m(busy_scene())[2::5]
     np.testing.assert_allclose(ranges[[0, 31, 33, 36, 40, 50]], [np.nan, 0.06, 4.2, np.inf, 3, 0.9], 1e-6)
-    assert scan.ANGLES_RAD[40 * 5 + 2] == pytest.approx(math.radians(20))
+    assert laser_scan.ANGLES_RAD[40 * 5 + 2] == pytest.approx(math.radians(20))
 
 
 @pytest.mark.parametrize(

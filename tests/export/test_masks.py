@@ -6,7 +6,7 @@ import kerbsight as ks
 from kerbsight_export.datasets import open_dataset
 from kerbsight_export.datasets.classes import ClassMatch
 from kerbsight_export.metrics.segmentation import MeanIoU
-from kerbsight_runtime.results import Segmentation
+from kerbsight_runtime.types.results import Segmentation
 
 NAMES = ("a", "b", "c")
 

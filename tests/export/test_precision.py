@@ -103,8 +103,8 @@ def test_the_form_is_tensorrts(export, tmp_path):
 
 def test_uneven_channels_are_balanced_and_not_left_in_float(export):
     report = export(segmenter(loud=300), allowance=6)
-    assert report["trials"]["largest value ranges"] > 5
-    assert "balanced channels" in report["method"] and report["int8_share"] == 1
+    assert report["trials"]["min-max ranges"] > 5
+    assert "channel equalisation" in report["method"] and report["int8_share"] == 1
 
 
 def with_offset(model, tensor, offset):
@@ -325,7 +325,7 @@ def test_yolox_without_labels_keeps_its_accuracy(data, tmp_path):
         shutil.copy(path, seen)
     source, out = data / "models/yolox_nano.onnx", tmp_path / "int8.onnx"
     report = ks.export(source, out, preset="yolox", precision="int8", calibration_data=seen)
-    assert report["trials"]["largest value ranges"] > 10 and report["int8_share"] >= 0.8
+    assert report["trials"]["min-max ranges"] > 10 and report["int8_share"] >= 0.8
     assert ks.evaluate(out, data / "coco")["score"] > 28.8 - 1
     check_probes(ks.Model.load(out))
     assert_tensorrt_builds(out)

@@ -6,11 +6,11 @@ import pytest
 
 import kerbsight as ks
 from conftest import library
-from kerbsight_export.sources.hub import load_pretrained
 from onnx_models import fixed_model, picture
 
 torch = library("torch")
 transformers = library("transformers")
+load_pretrained = library("kerbsight_export.sources.hub").load_pretrained
 
 FRAME = picture(0, (200, 90))
 SIZE = {"height": 128, "width": 256}

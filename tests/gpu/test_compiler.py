@@ -7,8 +7,11 @@ import sys
 import pytest
 
 from conftest import library, unavailable
-from kerbsight_runtime.cuda import compiler, preprocess, remap, stereo, stream
+from kerbsight_runtime.camera import cuda_remap as remap
+from kerbsight_runtime.cuda import compiler, stream
 from kerbsight_runtime.cuda.driver import CudaError
+from kerbsight_runtime.models import cuda_preprocess as preprocess
+from kerbsight_runtime.stereo import cuda_matcher as stereo
 from simulated_gpu import TOOLS
 
 library("cuda.bindings")
@@ -61,7 +64,7 @@ def test_a_cubin_is_kept_for_its_source_and_gpu_and_remade_if_damaged(cache, mon
     file.write_bytes(file.read_bytes()[:-9])
     assert compiler.cached_cubin(remap.PROGRAM, (8, 7)) == cubin and len(compiled) == 2
     assert compiler.cached_cubin(remap.PROGRAM, (9, 0)) != cubin
-    compiler.cached_cubin(compiler.Program(("remap.cu",), (("OTHER", 1),)), (8, 7))
+    compiler.cached_cubin(compiler.Program(remap.PROGRAM.files, (("OTHER", 1),)), (8, 7))
     assert len(compiled) == 4
 
 

@@ -9,16 +9,16 @@ import pytest
 
 import kerbsight as ks
 from gpu_support import Foreign
+from kerbsight_runtime.base.images import list_images, read_pair
+from kerbsight_runtime.camera.cuda_remap import CudaRemap
 from kerbsight_runtime.cuda.gpu import the_gpu
-from kerbsight_runtime.cuda.preprocess import preprocess
-from kerbsight_runtime.cuda.remap import CudaRemap
 from kerbsight_runtime.cuda.stream import Stream
 from kerbsight_runtime.cuda.transfer import adopted, to_host
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.images import list_images, read_pair
+from kerbsight_runtime.models.cuda_preprocess import preprocess
 from kerbsight_runtime.models.preprocess import Preprocessor, as_uint8, input_shape
 from kerbsight_runtime.models.preset import load_preset, preset_names
 from kerbsight_runtime.models.runners import TensorSpec
+from kerbsight_runtime.types.frame import Frame
 
 RNG = np.random.default_rng(0)
 LEVELS_OFF = 0 if platform.machine() == "x86_64" else 2  # on ARM, OpenCV's resize rounds in other places

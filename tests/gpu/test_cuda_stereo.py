@@ -7,8 +7,8 @@ import pytest
 
 import kerbsight as ks
 from gpu_support import Foreign, assert_same_disparity
-from kerbsight_runtime.cuda import stereo
-from kerbsight_runtime.images import list_images, read_pair
+from kerbsight_runtime.base.images import list_images, read_pair
+from kerbsight_runtime.stereo import cuda_matcher as stereo
 from kerbsight_runtime.stereo import edges, matcher, polish, reference
 from kerbsight_runtime.stereo.tuning import ONE
 

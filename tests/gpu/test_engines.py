@@ -15,7 +15,7 @@ import kerbsight as ks
 from doubles import Collector, eventually, write_sequence
 from gpu_support import exported, use_stand_in
 from kerbsight_export.precision import fp16
-from kerbsight_runtime.cache import Entry
+from kerbsight_runtime.base.cache import Entry
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.models.graphs import GraphView
 from onnx_models import graph, node, picture, picture_folder, saved, segmenter
@@ -182,7 +182,9 @@ def test_of_several_who_want_an_engine_one_builds_it(bench, path):
 
 def test_a_build_waits_for_another_process_and_outlives_its_death(bench, path, caplog):
     lock = Path(ks.build(path)["engine"]).with_name("build")
-    script = "import sys, kerbsight_runtime.cache as c\nwith c.Entry(sys.argv[1]).locked(): input('held\\n')"
+    script = (
+        "import sys, kerbsight_runtime.base.cache as c\nwith c.Entry(sys.argv[1]).locked(): input('held\\n')"
+    )
     with (
         ThreadPoolExecutor(1) as pool,
         subprocess.Popen(

@@ -10,11 +10,11 @@ import pytest
 import kerbsight as ks
 import simulated_gpu
 from gpu_support import exported
-from kerbsight import cli as command_line
+from kerbsight import __main__ as command_line
 from kerbsight.doctor import board as board_checks
 from kerbsight.doctor import gpu as gpu_checks
-from kerbsight.doctor.finding import Request
-from kerbsight_runtime import board
+from kerbsight.doctor.result import Request
+from kerbsight_runtime.base import board
 from onnx_models import picture_folder, saved, segmenter, textured_pair
 
 MODES = """

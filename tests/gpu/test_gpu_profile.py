@@ -9,10 +9,10 @@ import kerbsight as ks
 from conftest import library
 from doubles import write_sequence
 from gpu_support import exported, positives
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.base.trace import Trace
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.cuda.stream import Stream
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.profiling.trace import Trace
 from onnx_models import saved, segmenter
 from simulated_gpu.tensorrt import VERSIONS, plan_of
 
@@ -21,12 +21,12 @@ GPU_STAGES = ["network", "network: GPU upload", "network: GPU compute", "network
 
 
 def test_events_time_each_kind_of_work_and_stay_out_of_graphs(adapter):
-    values, counters = np.ones(2**20, np.float32), Counters(trace=Trace())
-    with counters.timing("outer"), counters.timing("network"), Stream(adapter) as stream:
+    values, metrics = np.ones(2**20, np.float32), Metrics(trace=Trace())
+    with metrics.timing("outer"), metrics.timing("network"), Stream(adapter) as stream:
         source, target = stream.resident(values), stream.empty(values.shape, values.dtype)
         stream.replay(stream.capture(lambda: stream.put(target, source)))
         back = stream.fetch(target)
-    times_ns = {stage: spans[0, 1] for stage, spans in counters.trace.spans().items()}
+    times_ns = {stage: spans[0, 1] for stage, spans in metrics.trace.spans().items()}
     assert list(times_ns) == [*GPU_STAGES, "outer"] and min(times_ns.values()) > 0 and back.all()
     assert 0 <= adapter.used_bytes() <= adapter.info.memory_bytes
 
@@ -39,10 +39,10 @@ def test_events_are_made_only_for_a_profile_and_are_given_back(simulated):
     gc.collect()
     the_gpu().memory(1)
     records, events, stream = simulated("event_records"), simulated("live_events"), Stream(the_gpu())
-    with Counters().timing("plain"):
+    with Metrics().timing("plain"):
         upload(stream)
     assert simulated("event_records") == records
-    with Counters(trace=Trace()).timing("profiled"):
+    with Metrics(trace=Trace()).timing("profiled"):
         upload(stream)
         upload(stream)
     assert (simulated("event_records"), simulated("live_events")) == (records + 4, events + 2)

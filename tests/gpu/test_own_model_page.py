@@ -13,7 +13,7 @@ import pytest
 
 import kerbsight as ks
 from conftest import library
-from kerbsight.cli import main
+from kerbsight.__main__ import main
 
 torch, transformers = library("torch"), library("transformers")
 library("timm")

@@ -17,7 +17,7 @@ import pytest
 
 import kerbsight as ks
 from conftest import unavailable
-from kerbsight_runtime.images import list_images
+from kerbsight_runtime.base.images import list_images
 from onnx_models import embedder, graph, node, picture_folder, saved, segmenter, stereo_network
 from simulated_gpu import TOOLS
 from simulated_gpu.tensorrt import VERSIONS, stand_in

@@ -24,9 +24,9 @@ from kerbsight_models.btm_yolo.network import BtmYolo  # noqa: E402
 from kerbsight_models.btm_yolo.overlap import ciou_loss, iou, mwiou_loss  # noqa: E402
 from kerbsight_models.networks import task_for  # noqa: E402
 from kerbsight_models.training.batches import batches  # noqa: E402
+from kerbsight_models.training.distributed import distributed_context  # noqa: E402
 from kerbsight_models.training.recipe import load_recipe  # noqa: E402
 from kerbsight_models.training.task import Context  # noqa: E402
-from kerbsight_models.training.team import join_team  # noqa: E402
 
 RED, BLUE = (0, 0, 255), (255, 0, 0)
 PLAIN = {"hue_deg": 0, "colour": 0}
@@ -239,8 +239,8 @@ def test_the_fog_key_changes_the_images_of_any_training_and_not_the_truth(shapes
     def first_batch(fog):
         recipe = load_recipe(name, (tiny(shapes) if "yolo" in name else stereo) | {"fog": fog, "batch": 1})
         (task := task_for(recipe, "")).prepare(Context())
-        with join_team("cpu") as team:
-            return next(batches(task, recipe, team, [(0, 0)], 0))
+        with distributed_context("cpu") as group:
+            return next(batches(task, recipe, group, [(0, 0)], 0))
 
     clear, fogged = first_batch(False), first_batch({"chance": 1, "density": [0.8, 0.8]})
     changed = {key for key in clear if not torch.equal(clear[key].nan_to_num(), fogged[key].nan_to_num())}

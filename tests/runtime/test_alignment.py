@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doubles import with_noise
-from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.images import list_images, read_pair
-from kerbsight_runtime.rectify import NO_DRIFT, Rectifier
+from kerbsight_runtime.base.images import list_images, read_pair
+from kerbsight_runtime.camera.alignment import Aligner
+from kerbsight_runtime.camera.rectify import NO_DRIFT, Rectifier
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim import trials
 from kerbsight_runtime.stereo.matcher import StereoMatcher
@@ -43,7 +43,7 @@ def knocked(view, down_px, roll_deg=0):
 
 
 def align(aligner, *raw):
-    return aligner.follow(raw, aligner(*raw))
+    return aligner.correct_drift(raw, aligner(*raw))
 
 
 @pytest.mark.parametrize("knock", [(0.4, 0), (3, 0), (-3, 0), (1, 0.2)])

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.calibration import load_rig
-from kerbsight_runtime.errors import InputError
 from kerbsight_runtime.rig import StereoRig
 
 KITTI = "P0: 500 0 320 0 0 500 200 0 0 0 1 0\nP1: 500 0 320 -60 0 500 200 0 0 0 1 0\n"

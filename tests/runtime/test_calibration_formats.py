@@ -10,9 +10,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.calibration import native, rig_from_document, ros
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.rectify import Rectifier
+from kerbsight_runtime.camera.rectify import Rectifier
 from kerbsight_runtime.rig import StereoRig
 
 SIZE = (640, 480)

@@ -11,8 +11,8 @@ import pytest
 
 from conftest import unavailable
 from doubles import MS, eventually
-from kerbsight_runtime.clock import MonotonicClock
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.clock import MonotonicClock
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.gst_device import GstDevice
 from kerbsight_runtime.sources.gstreamer import CsiOptions, csi_pipeline, csi_sensor_mode

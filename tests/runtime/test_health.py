@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from doubles import textured_pair, with_noise
-from kerbsight_runtime.health import ViewHealth
-from kerbsight_runtime.images import list_images, read_pair
+from kerbsight_runtime.base.images import list_images, read_pair
+from kerbsight_runtime.camera.health import ViewHealth
 from kerbsight_runtime.sim import Pose, Sensor, World, ground, render
 from kerbsight_runtime.sim.source import RIG
 from kerbsight_runtime.vehicle import Mount

@@ -1,4 +1,4 @@
-from kerbsight_runtime.images import list_images
+from kerbsight_runtime.base.images import list_images
 
 
 def test_a_listing_passes_over_folders_and_stray_files_but_keeps_a_broken_link(tmp_path):

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doubles import IN_VIEW, MS, Collector, clear_scene, eventually
-from kerbsight_runtime import board
-from kerbsight_runtime.clock import MonotonicClock, SimulatedClock
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.outlet import Outlet
+from kerbsight_runtime.base import board
+from kerbsight_runtime.base.clock import MonotonicClock, SimulatedClock
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.base.trace import Sending, Trace
+from kerbsight_runtime.loop.output_worker import OutputWorker
 from kerbsight_runtime.profiling import monitor
 from kerbsight_runtime.profiling.sensors import Clock, Reading, Sysfs, parse_tegrastats, throttling
 from kerbsight_runtime.profiling.statistics import NEEDED, noise, percentile
-from kerbsight_runtime.profiling.trace import Sending, Trace
-from kerbsight_runtime.profiling.waits import Seen, Waits, real_period_ns, waits_of
-from kerbsight_runtime.scene.types import Sectors
+from kerbsight_runtime.profiling.waits import SceneTiming, Waits, real_period_ns, waits_of
+from kerbsight_runtime.types.scene import Sectors
 from tegra import NANO, ORIN_NANO, XAVIER_NX, fake_tegrastats, write_sysfs
 
 
@@ -51,11 +51,11 @@ def test_noise_covers_slow_spells_and_not_a_real_change():
 
 def seen(index, measured=True, ready_ms=10):
     at_ns = index * 100 * MS
-    return Seen(at_ns, at_ns + 200 * MS, at_ns + ready_ms * MS, measured, (index, at_ns))
+    return SceneTiming(at_ns, at_ns + 200 * MS, at_ns + ready_ms * MS, measured, (index, at_ns))
 
 
 def stall(at_ms):
-    return Seen(at_ms * MS, (at_ms + 200) * MS, at_ms * MS, False, None)
+    return SceneTiming(at_ms * MS, (at_ms + 200) * MS, at_ms * MS, False, None)
 
 
 def charged(scenes, took_ms, count=None):
@@ -97,7 +97,7 @@ def test_only_a_fresh_measured_scene_that_left_is_an_answer(scene, took, fate):
 
 
 def test_a_stalled_cameras_quick_stops_answer_nothing():
-    back = Seen(400 * MS, 600 * MS, 410 * MS, True, (1, 400 * MS))
+    back = SceneTiming(400 * MS, 600 * MS, 410 * MS, True, (1, 400 * MS))
     assert charged([seen(0), stall(190), stall(290), back], [20, 0, 0, 20]) == [
         (20, "sent"),
         *[(ms, "blind") for ms in (320, 220, 120)],
@@ -109,7 +109,9 @@ def test_a_stalled_cameras_quick_stops_answer_nothing():
 
 def test_the_rate_is_the_cameras_own_and_jitter_drops_nothing():
     times_ms = [0, 200, 460, 600, 800, 1000]
-    scenes = [Seen(ms * MS, 10**12, ms * MS, True, (index, ms * MS)) for index, ms in enumerate(times_ms)]
+    scenes = [
+        SceneTiming(ms * MS, 10**12, ms * MS, True, (index, ms * MS)) for index, ms in enumerate(times_ms)
+    ]
     assert real_period_ns(scenes, 33 * MS) == 200 * MS
     assert len(waits_of(scenes, 6, 200 * MS, {}).fates) == 6
 
@@ -132,43 +134,43 @@ def test_the_worst_controller_counts():
 
 
 def test_the_trace_keeps_what_several_threads_time():
-    counters = Counters(trace=Trace())
+    metrics = Metrics(trace=Trace())
 
     def work():
         for _ in range(1500):
-            with counters.timing("stage"):
+            with metrics.timing("stage"):
                 pass
 
     threads = [threading.Thread(target=work, name="side") for _ in range(3)]
     for action in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             action(thread)
-    assert counters.trace.spans()["stage"].shape == (4500, 2) and counters.trace.threads == {"stage": "side"}
-    assert len(counters.timings_ns["stage"]) == 4096
+    assert metrics.trace.spans()["stage"].shape == (4500, 2) and metrics.trace.threads == {"stage": "side"}
+    assert len(metrics.timings_ns["stage"]) == 4096
 
 
 def test_an_outlet_tells_what_became_of_each_scene():
-    clock, counters, output = SimulatedClock(), Counters(trace=Trace()), Collector()
+    clock, metrics, output = SimulatedClock(), Metrics(trace=Trace()), Collector()
     output.drained_ns = 19 * MS
-    outlet = Outlet(output, Sectors.unknown(IN_VIEW, 10), clock, True, counters)
-    outlet.offer(clear_scene(0))
+    worker = OutputWorker(output, Sectors.unknown(IN_VIEW, 10), clock, True, metrics)
+    worker.offer(clear_scene(0))
     clock.sleep_until(400 * MS)
-    outlet.offer(clear_scene(100 * MS))
+    worker.offer(clear_scene(100 * MS))
     output.broken = True
-    outlet.offer(clear_scene(390 * MS))
-    outlet.close()
-    sendings = counters.trace.sendings[output.name]
+    worker.offer(clear_scene(390 * MS))
+    worker.close()
+    sendings = metrics.trace.sendings[output.name]
     assert [each.outcome for each in sendings.values()] == ["sent", "late", "failed"]
     assert sendings[0].drained_ns == 19 * MS
 
 
 def test_a_paced_run_counts_capture_to_wire_without_a_trace():
-    clock, counters = MonotonicClock(), Counters()
-    outlet = Outlet(Collector(), Sectors.unknown(IN_VIEW, 10), clock, False, counters)
-    outlet.offer(clear_scene(clock.now_ns() - 40 * MS, 10**12))
-    eventually(lambda: counters.outputs["collector"].done)
-    outlet.close()
-    assert counters.report()["stages_ms"]["capture_to_wire"]["median"] >= 40
+    clock, metrics = MonotonicClock(), Metrics()
+    worker = OutputWorker(Collector(), Sectors.unknown(IN_VIEW, 10), clock, False, metrics)
+    worker.offer(clear_scene(clock.now_ns() - 40 * MS, 10**12))
+    eventually(lambda: metrics.outputs["collector"].done)
+    worker.close()
+    assert metrics.report()["stages_ms"]["capture_to_wire"]["median"] >= 40
 
 
 @pytest.mark.parametrize(

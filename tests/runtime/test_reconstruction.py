@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.optics import Lens, Optics
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.reconstruction.fusion import CloudFusion
 from kerbsight_runtime.reconstruction.poses import read_poses
 from kerbsight_runtime.reconstruction.surface import mesh_of
-from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Lens, Optics
+from kerbsight_runtime.types.results import Disparity
 
 RIG = StereoRig(100, 0.4, (60, 40), (29.5, 19.5))  # a disparity of 40 is 1 m
 RED = np.full((40, 60, 3), (0, 0, 255), np.uint8)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from kerbsight_runtime import sim
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import to_grey
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim import IDEAL_SENSOR, Kind, Pose, Sensor, World, render
 from kerbsight_runtime.sim.street import END_M, LANE_M

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kerbsight_runtime.mapping.obstacles import ObstacleScan
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.scene.survey import Survey
-from kerbsight_runtime.scene.types import AHEAD, BEARINGS_RAD, Kerbs, Sectors
 from kerbsight_runtime.sim import Pose, World, box, ground, render
 from kerbsight_runtime.sim.trials import FAMILIES
 from kerbsight_runtime.sim.truth import sector_ranges_m
+from kerbsight_runtime.types.scene import AHEAD, BEARINGS_RAD, Kerbs, Sectors
 
 IN_VIEW = np.abs(BEARINGS_RAD) < 0.6
 
@@ -38,12 +38,12 @@ def survey_of(trial, stretch=1.0, height_error_m=0.0):
         np.column_stack([np.cos(BEARINGS_RAD), np.sin(BEARINGS_RAD), np.zeros(72)])[hit] * range_m[hit, None]
     )
     height = trial.hazards[0].height_m + height_error_m if trial.hazards else 0
-    return Survey(sectors, Kerbs(where, np.full(len(where), height)), (), trial.mount)
+    return ObstacleScan(sectors, Kerbs(where, np.full(len(where), height)), (), trial.mount)
 
 
-def failed(bench, family, seed, survey):
+def failed(bench, family, seed, scan):
     trial = FAMILIES[family](seed)
-    outcomes = list(bench.SCORERS[family](trial, trial.render(), survey(trial)))
+    outcomes = list(bench.SCORERS[family](trial, trial.render(), scan(trial)))
     assert outcomes
     return {o.figure for o in outcomes if o.hit != bench.FIGURES[o.figure].wanted}
 
@@ -72,7 +72,7 @@ def test_a_wrong_survey_fails(bench, family, error, figures):
 @pytest.mark.parametrize(("family", "figure"), [("free", "false_stop"), ("flight_free", "flight_blocked")])
 def test_knowing_nothing_is_a_false_stop(bench, family, figure):
     blind = Sectors.unknown(IN_VIEW, 12)
-    assert failed(bench, family, 0, lambda trial: Survey(blind, Kerbs(), (), trial.mount)) == {figure}
+    assert failed(bench, family, 0, lambda trial: ObstacleScan(blind, Kerbs(), (), trial.mount)) == {figure}
 
 
 def test_kitti_truth_finds_a_car_on_a_road_that_is_not_level(bench):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from kerbsight_runtime import sim
-from kerbsight_runtime.scene.types import AHEAD
 from kerbsight_runtime.sim.trials import FAMILIES, RIG, flight_hazards, obstacles, walls
 from kerbsight_runtime.sim.truth import sector_of, sector_ranges_m, seen_points_m
+from kerbsight_runtime.types.scene import AHEAD
 
 
 def test_a_wall_is_nearest_at_the_inner_border_of_each_sector():

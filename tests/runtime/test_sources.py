@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from doubles import MS, write_sequence
-from kerbsight_runtime.clock import SimulatedClock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.protocols import EndOfSource
+from kerbsight_runtime.base.clock import SimulatedClock
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.types.protocols import EndOfSource
 
 
 @pytest.fixture

@@ -11,15 +11,15 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
 from doubles import MS, textured_pair
-from kerbsight_runtime.clock import SimulatedClock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.passwords import without_passwords
-from kerbsight_runtime.protocols import EndOfSource
+from kerbsight_runtime.base.clock import SimulatedClock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.options import LiveOptions, take_options
 from kerbsight_runtime.sources.pairing import Capture, Pairer
 from kerbsight_runtime.sources.pixels import ENCODINGS, decode_pixels
 from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.types.protocols import EndOfSource
 
 ROS = get_typestore(Stores.ROS2_HUMBLE)
 

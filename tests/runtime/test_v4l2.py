@@ -8,8 +8,8 @@ import pytest
 
 from doubles import MS, eventually, textured_pair
 from fake_v4l2 import FakeCamera, plug_in
-from kerbsight_runtime.clock import MonotonicClock
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.clock import MonotonicClock
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources import videodev as v
 from kerbsight_runtime.sources.request import SourceRequest

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.yaml_file import read_model, read_yaml
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.yaml_file import read_model, read_yaml
 
 
 class Wheel(BaseModel, extra="forbid"):

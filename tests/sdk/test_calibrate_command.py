@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kerbsight as ks
-from kerbsight import calibrating
+from kerbsight.tools import calibrating
 from kerbsight_runtime.calibration.board import Board, BoardView
 from kerbsight_runtime.calibration.solve import solve
 

@@ -12,7 +12,7 @@ import kerbsight as ks
 from doubles import MS, textured_pair, write_sequence
 from fake_v4l2 import FakeCamera, plug_in
 from kerbsight.doctor import cameras
-from kerbsight.doctor.finding import Request
+from kerbsight.doctor.result import Request
 from kerbsight_runtime.sources import v4l2_modes
 
 RIG = ks.StereoRig(200, 0.1, (256, 96), (127.5, 47.5))

@@ -7,7 +7,7 @@ import pytest
 import kerbsight as ks
 from browser import Browser
 from doubles import clear_scene
-from kerbsight.pictures.birds_eye import OBSTACLE
+from kerbsight.draw.birds_eye import OBSTACLE
 
 
 @pytest.fixture(scope="module")

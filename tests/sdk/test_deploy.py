@@ -59,7 +59,7 @@ def test_the_lines_that_are_commented_out_are_valid_too(path, tmp_path):
 def test_systemd_hears_only_while_the_loop_turns(abstract, tmp_path, monkeypatch):
     name = f"@kerbsight-test-{os.getpid()}" if abstract else str(tmp_path / "notify")
     monkeypatch.setenv("NOTIFY_SOCKET", name)
-    monkeypatch.setattr("kerbsight.systemd.PERIOD_S", 0)
+    monkeypatch.setattr("kerbsight.pipeline.systemd.PERIOD_S", 0)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(name.replace("@", "\0"))
         systemd.setblocking(False)

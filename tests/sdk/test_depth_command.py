@@ -6,7 +6,7 @@ import pytest
 
 import kerbsight as ks
 from doubles import write_sequence
-from kerbsight.depth_files import write_depth_files
+from kerbsight.tools.depth_files import write_depth_files
 
 
 def read(path):

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -33,4 +34,9 @@ def test_the_reference_has_every_public_name_and_the_docs_use_no_other():
     rows = re.findall(r"(?m)^\| (`.*?) \|", prose(ROOT / "docs/api.md"))
     assert {name for row in rows for name in re.findall(r"(?:^|, )`(\w+)", row)} == set(ks.__all__)
     used = {name for page in PAGES for name in re.findall(r"\bks\.(\w+)", page.read_text())}
-    assert used - {"NAME"} <= set(ks.__all__)
+    assert used - {"NAME", "__version__"} <= set(ks.__all__)
+
+
+def test_the_table_of_faults_is_the_runtimes():
+    script = runpy.run_path(str(ROOT / "docs/fault_table.py"))
+    assert script["updated_page"]() == script["PAGE"].read_text(), "run python docs/fault_table.py"

@@ -11,10 +11,10 @@ import pytest
 
 import kerbsight as ks
 from doubles import with_noise
-from kerbsight.trajectories import parse_time_ns, to_csv
-from kerbsight_runtime.identity.queries import Sighted, Trajectory
+from kerbsight.reid.trajectories import parse_time_ns, to_csv
 from kerbsight_runtime.models.metadata import Metadata, store_metadata
 from kerbsight_runtime.models.preset import load_preset
+from kerbsight_runtime.reid.queries import Observation, Trajectory
 from onnx_models import graph, node, saved
 
 BOXES = [(10, 30, 40, 90), (50, 30, 80, 90), (90, 30, 120, 90)]
@@ -120,9 +120,10 @@ def test_live_nothing_waits_for_the_embedder_or_a_dead_camera_and_the_replay_is_
         ks.Model.embed,
         [],
     )
-    with ks.Pipeline(config, sources=cameras) as pipeline:
+    pipeline = ks.Pipeline(config, sources=cameras)
+    pipeline.recorder.offer = pipeline.recorder._record  # so it drops none
+    with pipeline:
         monkeypatch.setattr(ks.Model, "embed", lambda *given: gate.wait() and embed(*given))
-        pipeline.recorder.offer = pipeline._loop.witnesses[-1] = pipeline.recorder._record  # so it drops none
         scenes = iter(pipeline)
         while len(lines) < 2000 and not (
             gate.is_set() and min(lines[-1]["objects"]["identities"] or [0], key=bool)
@@ -164,7 +165,7 @@ def test_run_trajectory_and_forget_as_commands(site, cli):
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1"])
 def test_names_stay_text_in_a_spreadsheet(name):
-    path = Trajectory(1, name, [], {1: [name]}, [Sighted(1, 0, 0, None, 1, 0, 0, 9, 9, -2.5, 0, 0)], [])
+    path = Trajectory(1, name, [], {1: [name]}, [Observation(1, 0, 0, None, 1, 0, 0, 9, 9, -2.5, 0, 0)], [])
     row = list(csv.reader(to_csv(path).decode("utf-8-sig").splitlines(keepends=True)))[1]
     assert (row[1], row[3], row[-3]) == (f"'{name}", f"'{name}", "-2.5")
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import kerbsight as ks
-from kerbsight.pictures.detections import class_colour, draw_detections, draw_mask
+from kerbsight.draw.detections import class_colour, draw_detections, draw_mask
 from onnx_models import picture_folder, saved, segmenter, stereo_network, textured_pair
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from kerbsight.cli import main; main()"
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from kerbsight.__main__ import main; main()"
 
 
 def without_torch(*words):

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import kerbsight as ks
 from doubles import busy_scene, clear_scene, stop_scene
-from kerbsight.pictures.birds_eye import DROP, EDGE, KERB, OBSTACLE
-from kerbsight.pictures.camera import draw_camera, draw_depth
-from kerbsight.pictures.captions import camera_faults, figures, object_rows
-from kerbsight.pictures.detections import class_colour, draw_mask
-from kerbsight.pictures.overlay import layout
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.scene.types import Basis, Corridor, View
+from kerbsight.draw.birds_eye import DROP, EDGE, KERB, OBSTACLE
+from kerbsight.draw.camera import draw_camera, draw_depth
+from kerbsight.draw.captions import camera_faults, figures, object_rows
+from kerbsight.draw.detections import class_colour, draw_mask
+from kerbsight.draw.overlay import layout
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.scene import Basis, Corridor, View
 
 RIG = ks.StereoRig.ideal((640, 400), math.radians(90), 0.12)
 MOUNT = ks.Mount((0.2, 0.1, 0.5), math.radians(15))

@@ -7,7 +7,7 @@ import pytest
 
 import kerbsight as ks
 from doubles import Collector, eventually, write_sequence
-from kerbsight_runtime.scene.types import AHEAD
+from kerbsight_runtime.types.scene import AHEAD
 
 EXAMPLE = Path(__file__).parents[2] / "examples/robot.yaml"
 
@@ -35,7 +35,7 @@ def test_only_a_controller_or_the_user_paces_a_file(config):
     config.paced = True
     pipeline = ks.Pipeline(config)
     assert all(scene.captured_ns <= pipeline.clock.now_ns() for scene in pipeline)
-    assert pipeline.counters.scenes + pipeline.counters.dropped_frames == 4
+    assert pipeline.metrics.scenes + pipeline.metrics.dropped_frames == 4
 
 
 def test_a_file_reaches_a_remote_controller_only_when_allowed(config):

@@ -18,17 +18,17 @@ import pytest
 import kerbsight as ks
 from doubles import Collector, Listener, textured_pair, write_sequence
 from gpu_support import exported
-from kerbsight import cli as command_line
+from kerbsight import __main__ as command_line
 from kerbsight.profiling.job import Job
 from kerbsight.profiling.looped import Looped
+from kerbsight.profiling.profiled_pipeline import ProfiledPipeline
 from kerbsight.profiling.records import Figures, Point, Stage
-from kerbsight.profiling.rehearsal import Rehearsal
 from kerbsight.profiling.sweeping import rank_points
-from kerbsight_runtime import board
+from kerbsight_runtime.base import board
+from kerbsight_runtime.mapping.fusion import Fusion
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.profiling import monitor
-from kerbsight_runtime.scene.fusion import Fusion
-from kerbsight_runtime.scene.survey import Surveyor
 from kerbsight_runtime.sources import make_source
 from onnx_models import graph, node, picture, picture_folder, saved, segmenter
 from tegra import fake_tegrastats, write_sysfs
@@ -89,7 +89,7 @@ def with_total(profile, samples_ms, **changes):
 
 
 def test_delays_are_found_in_their_stage_and_frame(robot, monkeypatch):
-    delay(monkeypatch, Surveyor, "__call__", lambda call: 0.1)
+    delay(monkeypatch, ObstacleDetector, "__call__", lambda call: 0.1)
     delay(monkeypatch, ks.StereoMatcher, "__call__", lambda call: 0.9 * (call == 6))
     profile = ks.profile(robot(), speed_mps=10, **FEW)
     found, neck = stages(profile), profile.bottleneck
@@ -216,7 +216,7 @@ def test_no_file_that_a_config_writes_is_forgotten(robot, tmp_path):
     config = ks.Config.load(robot("detector: {model: a.onnx}\nembedder: {model: b.onnx}"))
     keys = [key for key, field in ks.Config.model_fields.items() if "Path" in str(field.annotation)]
     names = {key: tmp_path / f"mine.{'mp4' if key == 'video' else 'mcap'}" for key in keys}
-    moved = Rehearsal(config.model_copy(update=names), Job(), tmp_path / "scratch").config
+    moved = ProfiledPipeline(config.model_copy(update=names), Job(), tmp_path / "scratch").config
     assert "database" in keys and {getattr(moved, key).parent.name for key in keys} == {"scratch"}
 
 

@@ -15,9 +15,11 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 import kerbsight as ks
-from doubles import MS, Collector, eventually, textured_pair, write_sequence
+from doubles import MS, Collector, clear_scene, eventually, stop_scene, textured_pair, write_sequence
 from fake_v4l2 import FakeCamera, plug_in
-from kerbsight_runtime.loop.counters import Tally
+from kerbsight_runtime.base.metrics import ChannelStats
+from kerbsight_runtime.mapping import laser_scan
+from kerbsight_runtime.recording import messages
 from kerbsight_runtime.recording.file import Spool
 
 RIG = ks.StereoRig(200, 0.1, (256, 96), (127.5, 47.5))
@@ -74,9 +76,9 @@ def test_a_live_run_replays_with_its_model_timing_drift_state_and_faults(tmp_pat
             live.append(ks.scene_to_json(next(scenes)))
             eventually(lambda: not pipeline.recorder._backlog)
             if index % 3 == 2:
-                eventually(lambda: not pipeline._loop.detector.worker.busy)
+                eventually(lambda: not pipeline._loop._stages[1]._worker.busy)
     assert pipeline.report()["cameras"][0]["alignment"]["drift"][0] == pytest.approx(2, abs=0.2)
-    assert pipeline.counters.outputs[pipeline.recorder.name] == Tally(done=24)
+    assert pipeline.metrics.outputs[pipeline.recorder.name] == ChannelStats(done=24)
     assert "stalled" in live[12]["faults"] and "black" in live[16]["faults"]
     assert any(
         line["objects"]["captured_ns"] < [line["captured_ns"]] for line in live if line["objects"]["xyxy"]
@@ -110,8 +112,19 @@ def test_rosbags_reads_every_message_with_the_standard_definitions(tmp_path, dat
     assert (info.k[0], -info.p[3] / info.p[0]) == (457.587, pytest.approx(0.11008, abs=1e-5))
     assert found["/vehicle/twist"].twist.linear.x == 0.3 and found["/vehicle/attitude"].vector.y == 0.01
     assert json.loads(found["/kerbsight/scene"].data) == live[0]
-    assert np.isnan(found["/scan"].ranges).tolist() == [s == "unknown" for s in live[0]["sectors"]["state"]]
+    scan = found["/scan"]
+    assert len(scan.ranges) == round((scan.angle_max - scan.angle_min) / scan.angle_increment) + 1 == 360
     assert lines(replay(path)) == live
+
+
+def test_the_recorded_scan_is_the_live_one():
+    """An obstacle at 4 m lies behind ground that is measured only for 1 m."""
+    scene, standard = clear_scene(), get_typestore(Stores.ROS2_HUMBLE)
+    scene.sectors.state[36], scene.sectors.range_m[36], scene.sectors.clear_m[36] = "obstacle", 4, 1
+    for each, ahead_m in ((scene, 1), (stop_scene(), 0.06)):
+        scan = standard.deserialize_cdr(messages.scan(0, each).data, "sensor_msgs/msg/LaserScan")
+        assert scan.ranges[round(-scan.angle_min / scan.angle_increment)] == pytest.approx(ahead_m)
+        np.testing.assert_array_equal(scan.ranges, laser_scan.ranges_m(each))
 
 
 def test_an_mjpeg_cameras_own_bytes_are_kept(tmp_path, monkeypatch):
@@ -154,10 +167,10 @@ def test_a_bad_disk_costs_counted_frames_of_the_recording_only(tmp_path, monkeyp
 
     monkeypatch.setattr(Spool, "drain", troubled)
     camera, pipeline = pushed(tmp_path / "a.mcap")
-    tally, live = pipeline.counters.outputs[pipeline.recorder.name], []
+    stats, live = pipeline.metrics.outputs[pipeline.recorder.name], []
     with pipeline:
         scenes = iter(pipeline)
-        while tally.dropped < 3:
+        while stats.dropped < 3:
             live.append(step(camera, scenes, len(live)))
         assert ("No space left" if trouble == "full" else "too slow") in caplog.text
         sound.set()
@@ -165,8 +178,8 @@ def test_a_bad_disk_costs_counted_frames_of_the_recording_only(tmp_path, monkeyp
         live.append(step(camera, scenes, len(live)))
     again = replay(tmp_path / "a.mcap")
     times = [line["captured_ns"] for line in lines(again)]
-    assert len(times) == tally.done == len(live) - tally.dropped and times[-1] == live[-1]["captured_ns"]
-    assert again.report()["replay"]["missing"] == tally.dropped and "a gap of" in caplog.text
+    assert len(times) == stats.done == len(live) - stats.dropped and times[-1] == live[-1]["captured_ns"]
+    assert again.report()["replay"]["missing"] == stats.dropped and "a gap of" in caplog.text
 
 
 def test_after_kill_9_all_but_the_last_second_replays(tmp_path):

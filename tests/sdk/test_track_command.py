@@ -73,7 +73,7 @@ def test_a_live_run_with_a_slow_detector_replays_with_the_same_tracks(tmp_path, 
             eventually(lambda: not pipeline.recorder._backlog)
             if index % 3 == 1:
                 allowed.release()
-                eventually(lambda: not pipeline._loop.detector.worker.busy)
+                eventually(lambda: not pipeline._loop._stages[1]._worker.busy)
         allowed.release(99)
     assert live[-1]["objects"]["track_ids"] == [1] and live[-1]["objects"]["velocity_mps"][0] is not None
     with ks.Pipeline(ks.Config(cameras=[{"source": str(config.record)}])) as replay:

@@ -15,7 +15,7 @@ import kerbsight as ks
 from conftest import library
 from doubles import MS, clear_scene, eventually, write_sequence
 from kerbsight.view import video
-from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.base.metrics import Metrics
 
 library("av")
 SOURCE = SimpleNamespace(name="camera", rig=ks.StereoRig.ideal((20, 100), 1.5, 0.1), period_ns=100 * MS)
@@ -31,7 +31,7 @@ def played(path):
 
 
 def opened(path, paced=False):
-    writer = video.Video(path, [SOURCE], ks.Vehicle(), Counters())
+    writer = video.Video(path, [SOURCE], ks.Vehicle(), Metrics())
     writer.open(ks.SimulatedClock(), paced)
     return closing(writer)
 
@@ -61,9 +61,9 @@ def test_a_slow_encoder_costs_a_live_run_frames_but_not_its_timing(tmp_path, mon
     with opened(tmp_path / "out.mp4", paced=True) as writer:
         offer(writer, *range(5000, 6000, 100))
         gate.set()
-        eventually(lambda: writer.tally.done == video.BACKLOG)
+        eventually(lambda: writer.stats.done == video.BACKLOG)
         offer(writer, 6000, 5990)
-    assert writer.tally.dropped == 6
+    assert writer.stats.dropped == 6
     np.testing.assert_allclose(played(writer.path)[0], [0, 100, 200, 300, 1000, 1000], atol=0.02)
 
 
@@ -84,7 +84,7 @@ def test_an_earlier_video_is_never_lost(tmp_path):
 def test_what_a_killed_run_would_leave_can_be_played(tmp_path):
     with opened(tmp_path / "out.mp4") as writer:
         offer(writer, *range(0, 3000, 500))
-        eventually(lambda: writer.tally.done == 6)
+        eventually(lambda: writer.stats.done == 6)
         assert played(tmp_path / "out.partial.mp4")[0][:4] == [0, 500, 1000, 1500]
 
 

@@ -16,11 +16,11 @@ import kerbsight as ks
 from browser import PHONE, Browser
 from doubles import MS, busy_scene, eventually, write_sequence
 from kerbsight.view import address, live, server
-from kerbsight_runtime.clock import MonotonicClock
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.loop.counters import Counters, Tally
-from kerbsight_runtime.protocols import CaptureStatus
-from kerbsight_runtime.scene.types import View
+from kerbsight_runtime.base.clock import MonotonicClock
+from kerbsight_runtime.base.metrics import ChannelStats, Metrics
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.protocols import CaptureStatus
+from kerbsight_runtime.types.scene import View
 
 RIG = ks.StereoRig.ideal((160, 100), 1.5, 0.1)
 MARKUP = "<img src=x onerror=document.title='ran'></script>"
@@ -39,9 +39,9 @@ class Run:
         status = CaptureStatus(last_error=f"rtsp://admin:{SECRET}@camera/ refused")
         names = f"rtsp://admin:{SECRET}@camera/left", MARKUP
         sources = [SimpleNamespace(name=name, live=True, rig=RIG, status=status) for name in names]
-        self.counters, self.clock = Counters(), MonotonicClock()
-        self.output = self.counters.outputs[f"{MARKUP}?password={SECRET}"] = Tally()
-        self.view = live.LiveView(where, sources, ks.Vehicle(), self.counters)
+        self.metrics, self.clock = Metrics(), MonotonicClock()
+        self.output = self.metrics.outputs[f"{MARKUP}?password={SECRET}"] = ChannelStats()
+        self.view = live.LiveView(where, sources, ks.Vehicle(), self.metrics)
         self.view.open(self.clock, paced=True)
         self.port = urlsplit(self.view.url).port
 

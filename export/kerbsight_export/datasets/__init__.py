@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kerbsight_export.datasets import box_text, coco, masks, scene_flow, stereo
 from kerbsight_export.datasets.dataset import Dataset
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
 
 # Each reader takes a path and a split, and gives None if the path is not in its layout.
 LAYOUTS = {

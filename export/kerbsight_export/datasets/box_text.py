@@ -11,9 +11,9 @@ import numpy as np
 
 from kerbsight_export.datasets.classes import find_class_names
 from kerbsight_export.datasets.dataset import Boxes, Dataset, Sample, child, choose_split
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_text
-from kerbsight_runtime.images import list_images
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import read_text
+from kerbsight_runtime.base.images import list_images
 from kerbsight_runtime.models.preset import MAX_CLASSES
 
 KITTI_CLASSES = ("car", "van", "truck", "pedestrian", "person_sitting", "cyclist", "tram", "misc")

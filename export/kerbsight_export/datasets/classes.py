@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from kerbsight_export.datasets.dataset import child
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_text
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_text
+from kerbsight_runtime.base.yaml_file import read_yaml
 from kerbsight_runtime.models.preset import class_lists, class_names
-from kerbsight_runtime.yaml_file import read_yaml
 
 CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
 SYNONYMS = {

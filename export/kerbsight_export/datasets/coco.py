@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from kerbsight_export.datasets.dataset import Boxes, Dataset, Sample, child
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_text
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import read_text
 from kerbsight_runtime.models.preset import first_problem
 
 MAX_ANNOTATION_BYTES = 2**30  # train2017 has 450 MB

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import list_images, read_image, read_pair
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import list_images, read_image, read_pair
 
 IGNORE = -1  # in a true mask, a pixel that is not scored
 

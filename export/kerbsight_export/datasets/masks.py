@@ -11,8 +11,8 @@ from PIL import Image, ImageOps
 
 from kerbsight_export.datasets.classes import find_class_names
 from kerbsight_export.datasets.dataset import IGNORE, Dataset, Sample, child, choose_split, partners
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import list_images
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import list_images
 from kerbsight_runtime.models.preset import class_names
 
 # The label id of each of Cityscapes' 19 training classes.

@@ -9,8 +9,8 @@ import numpy as np
 
 from kerbsight_export.datasets.dataset import Dataset, Sample, child
 from kerbsight_export.datasets.stereo import read_disparity
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import list_images
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import list_images
 
 PASSES = ("frames_finalpass", "frames_cleanpass")
 SPLITS = {"train": False, "training": False, "test": True, "val": True}  # whether it is the TEST folder

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from kerbsight_export.datasets.dataset import Dataset, Sample, child, partners
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import decode_image, list_images
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import decode_image, list_images
 
 PAIR_FOLDERS = [
     ("image_2", "image_3"),

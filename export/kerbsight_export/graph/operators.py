@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.graphs import GraphView, attribute, with_branches
 
 _NOT_IN_TENSORRT = [

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter
 from kerbsight_runtime.models.runners.cpu import session_options
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from kerbsight_export.metrics import mean_of_known, ratio
 from kerbsight_runtime.models.agreement import box_difference, cut_score, relative_error
-from kerbsight_runtime.results import Detections, Disparity, Segmentation
+from kerbsight_runtime.types.results import Detections, Disparity, Segmentation
 
 SCORE_FLOOR = 0.05  # fainter boxes hardly move mAP
 MAX_BOXES = 100

@@ -12,7 +12,7 @@ from kerbsight_export.datasets.classes import ClassMatch
 from kerbsight_export.datasets.dataset import Boxes
 from kerbsight_export.metrics import mean_of_known
 from kerbsight_runtime.models.agreement import box_overlaps
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.types.results import Detections
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_STEPS = np.linspace(0, 1, 101)

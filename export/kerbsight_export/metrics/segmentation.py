@@ -10,7 +10,7 @@ import numpy as np
 
 from kerbsight_export.datasets.classes import ClassMatch
 from kerbsight_export.metrics import mean_of_known, ratio
-from kerbsight_runtime.results import Segmentation
+from kerbsight_runtime.types.results import Segmentation
 
 BOUNDARY_TOLERANCE = 0.0075  # of the image's diagonal, as in Csurka, Larlus and Perronnin's BF score
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerbsight_export.metrics import ratio
-from kerbsight_runtime.results import Disparity
+from kerbsight_runtime.types.results import Disparity
 
 
 def d1_errors(pixels: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from kerbsight_export.graph.simplify import keep_outputs
 from kerbsight_export.metrics.agreement import AGREEMENTS, AGREEMENTS_ON_ANYTHING
 from kerbsight_export.precision import fp16, reduce
 from kerbsight_export.precision.search import Search
-from kerbsight_runtime.errors import GateError
+from kerbsight_runtime.base.errors import GateError
 from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.metadata import Metadata
 from kerbsight_runtime.models.model import Model

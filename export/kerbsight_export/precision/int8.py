@@ -19,7 +19,7 @@ from kerbsight_export.precision.statistics import Statistics
 from kerbsight_export.precision.weights import Layer, find_layers, round_in_balance, weight_scales
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
 
-MIN_BALANCE_GAIN = 1.25  # balancing costs a multiplication, so it must divide the error by this much
+MIN_EQUALISATION_GAIN = 1.25  # balancing costs a multiplication, so it must divide the error by this much
 MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always be
 
 
@@ -27,10 +27,10 @@ MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always
 class Recipe:
     ranges: str  # a key of ranges.ESTIMATORS
     correct_weights: bool = False  # round in balance, and take the remaining mean error out of the bias
-    balance_channels: bool = False  # even out and centre the channels' ranges; the layer undoes that
+    equalise_channels: bool = False  # even out and centre the channels' ranges; the layer undoes that
 
     def __str__(self) -> str:
-        steps = {"corrected weights": self.correct_weights, "balanced channels": self.balance_channels}
+        steps = {"corrected weights": self.correct_weights, "channel equalisation": self.equalise_channels}
         return ", ".join([f"{self.ranges} ranges", *(name for name, used in steps.items() if used)])
 
 
@@ -72,15 +72,15 @@ class Quantiser:
             return _Input(np.float32(1 / LEVELS))
         importance = sum((layer.weights**2).sum(axis=(1, 3)).ravel() for layer in layers) + 1e-30 * ones
         limit = estimate(stats, ones, importance)
-        if self._recipe.balance_channels:
+        if self._recipe.equalise_channels:
             gain = _balancing_gain(stats, layers)
-            balanced = estimate(stats, gain, importance)
-            plan = _Input(np.float32(balanced / LEVELS), gain.astype(np.float32))
+            equalised = estimate(stats, gain, importance)
+            plan = _Input(np.float32(equalised / LEVELS), gain.astype(np.float32))
             if all(self._can_undo_shift(layer) for layer in layers):
                 plan = _centred(plan, stats)
             before = ranges.squared_error(stats, ones, importance, np.array([limit]))
-            after = ranges.squared_error(stats, gain, importance, np.array([balanced]))
-            if MIN_BALANCE_GAIN * after * (plan.scale * LEVELS / balanced) ** 2 < before:
+            after = ranges.squared_error(stats, gain, importance, np.array([equalised]))
+            if MIN_EQUALISATION_GAIN * after * (plan.scale * LEVELS / equalised) ** 2 < before:
                 return plan
         return _Input(np.float32(limit / LEVELS))
 
@@ -187,7 +187,7 @@ def _centred(plan: _Input, stats: Statistics) -> _Input:
     limit = plan.scale * LEVELS
     below, above = (np.minimum(side * plan.gain, limit) for side in (-stats.low, stats.high))
     scale = np.float32((below + above).max() / (2 * LEVELS))
-    if MIN_BALANCE_GAIN * scale > plan.scale:
+    if MIN_EQUALISATION_GAIN * scale > plan.scale:
         return plan
     zero = np.round(LEVELS * (below - above) / np.maximum(below + above, 1e-30))
     return _Input(scale, plan.gain, zero.astype(np.float32) * scale)

@@ -23,20 +23,20 @@ def _pooled(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> np.n
     return np.bincount(bins.ravel(), (stats.counts * importance[:, None]).ravel(), BINS)
 
 
-def largest(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> float:
+def min_max(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> float:
     return float((stats.peak * gain).max())
 
 
 def percentile(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> float:
     below = np.cumsum(_pooled(stats, gain, np.ones_like(gain)))
     return min(
-        EDGES[np.searchsorted(below, below[-1] * (1 - CLIPPED_SHARE)) + 1], largest(stats, gain, importance)
+        EDGES[np.searchsorted(below, below[-1] * (1 - CLIPPED_SHARE)) + 1], min_max(stats, gain, importance)
     )
 
 
-def least_error(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> float:
+def mse(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> float:
     """The limit at which clipping and rounding together put the least squared error into the next layer."""
-    limits = largest(stats, gain, importance) * 2 ** -np.arange(0, 4, 0.125)
+    limits = min_max(stats, gain, importance) * 2 ** -np.arange(0, 4, 0.125)
     return float(limits[np.argmin(squared_error(stats, gain, importance, limits))])
 
 
@@ -50,7 +50,7 @@ def squared_error(
 
 
 ESTIMATORS: dict[str, Callable[[Statistics, np.ndarray, np.ndarray], float]] = {
-    "largest value": largest,
+    "min-max": min_max,
     "percentile": percentile,
-    "least error": least_error,
+    "MSE": mse,
 }

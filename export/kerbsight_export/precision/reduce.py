@@ -14,8 +14,8 @@ from kerbsight_export.precision.int8 import Quantiser, Recipe
 from kerbsight_export.precision.search import Search
 from kerbsight_export.precision.statistics import Statistics, collect
 from kerbsight_export.precision.weights import find_layers
-from kerbsight_export.progress import tracked
-from kerbsight_runtime.errors import GateError
+from kerbsight_runtime.base.errors import GateError
+from kerbsight_runtime.base.progress import tracked
 from kerbsight_runtime.models.agreement import feeds_for
 from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.integer_kernels import with_integer_kernels
@@ -25,11 +25,11 @@ MIN_INT8_SHARE = 0.5
 GOOD_INT8_SHARE = 0.8  # the search goes below this only if it must
 # The first that reaches the target is taken. Balancing comes last, because it adds work to the graph.
 RECIPES = (
-    Recipe("largest value"),
+    Recipe("min-max"),
     Recipe("percentile", correct_weights=True),
-    Recipe("least error", correct_weights=True),
-    Recipe("least error", correct_weights=True, balance_channels=True),
-    Recipe("largest value", correct_weights=True, balance_channels=True),
+    Recipe("MSE", correct_weights=True),
+    Recipe("MSE", correct_weights=True, equalise_channels=True),
+    Recipe("min-max", correct_weights=True, equalise_channels=True),
 )
 
 

@@ -13,9 +13,9 @@ from kerbsight_export.calibration_data import spread
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_export.gate import for_comparison
 from kerbsight_export.metrics.agreement import Agreement
-from kerbsight_export.precision.harm import HOPELESS, Harm, Write
-from kerbsight_export.progress import Progress, tracked
-from kerbsight_runtime.errors import InputError
+from kerbsight_export.precision.sensitivity import HOPELESS, LayerSensitivity, Write
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.progress import Progress, tracked
 from kerbsight_runtime.models.agreement import answer
 from kerbsight_runtime.models.model import Model, NotFiniteError
 from kerbsight_runtime.models.runners.cpu import CpuRunner
@@ -76,9 +76,11 @@ class Search:
         `work` has each layer's multiply-adds. The first of `spare_work` is how many of them may stay in float
         for the sake of a wide margin, and the second is how many may at all.
         """
-        measure = Harm(self.reference, self.samples, self.agreement, self.threads, sum(work.values()))
-        harm, total = measure.by_layer(list(work), write, self.progress), max(sum(work.values()), 1)
-        ranked = sorted(work, key=lambda name: -harm[name] / (work[name] / total + 1 / len(work)))
+        measure = LayerSensitivity(
+            self.reference, self.samples, self.agreement, self.threads, sum(work.values())
+        )
+        sensitivity, total = measure.by_layer(list(work), write, self.progress), max(sum(work.values()), 1)
+        ranked = sorted(work, key=lambda name: -sensitivity[name] / (work[name] / total + 1 / len(work)))
 
         @functools.cache
         def loss(kept: tuple[str, ...]) -> float:

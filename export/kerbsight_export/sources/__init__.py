@@ -9,8 +9,8 @@ from typing import Any
 
 from kerbsight_export.sources.onnx_file import OnnxFile
 from kerbsight_export.sources.source import Source
-from kerbsight_runtime.errors import InputError, require
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError, require
+from kerbsight_runtime.base.files import PathLike
 
 _FACTORY = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin")

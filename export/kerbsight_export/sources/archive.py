@@ -17,8 +17,8 @@ import torch
 from torch.export.pt2_archive import PT2ArchiveReader, PT2ArchiveWriter
 
 from kerbsight_export.sources.torch_module import TorchModule, first_line
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_bytes
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import read_bytes
 from kerbsight_runtime.models.metadata import MAX_MODEL_BYTES
 
 _GRAPH = "models/model.json"

@@ -16,8 +16,8 @@ import torch
 from torch.export import ExportedProgram
 
 from kerbsight_export.sources.torch_module import TorchModule, first_line
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
 
 WEIGHT_KEYS = ("state_dict", "model_state_dict", "model")  # where trainers put them
 

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from kerbsight_export.sources.torch_module import TorchModule, first_line
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preset import Preset, class_names
 from kerbsight_runtime.models.runners import TensorSpec
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.models.metadata import KEY, MAX_MODEL_BYTES, metadata_of, read_graph, tensors_in
 from kerbsight_runtime.models.preset import class_names
 from kerbsight_runtime.models.runners import Tensors, tensor_spec

@@ -17,7 +17,7 @@ import onnx
 import torch
 from torch.export import ExportedProgram
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
 
 

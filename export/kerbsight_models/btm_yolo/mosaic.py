@@ -13,7 +13,7 @@ from pydantic import Field
 from kerbsight_export.datasets.dataset import Boxes
 from kerbsight_models.btm_yolo.sizes import STRIDES
 from kerbsight_models.training.recipe import Share
-from kerbsight_runtime.images import image_size
+from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.models.preset import Record
 
 Side = Annotated[int, Field(ge=64, le=4096, multiple_of=STRIDES[-1])]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from kerbsight_models.btm_yolo.attention import Ovrafe, SimAm
 from kerbsight_models.btm_yolo.blocks import Down, Elan, PyramidPooling, RepConv, conv
 from kerbsight_models.btm_yolo.sizes import ANCHOR_SHAPES, ANCHOR_SIDES_PX, SIZES, STRIDES, Size
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 ANCHORS = len(ANCHOR_SHAPES)
 OBJECT_PRIOR = 0.002

@@ -13,14 +13,14 @@ from torch import nn
 from kerbsight_export.datasets.classes import ClassMatch
 from kerbsight_export.datasets.dataset import Boxes, Sample
 from kerbsight_export.metrics.detection import MIN_SCORE, MeanAveragePrecision
-from kerbsight_export.progress import tracked
 from kerbsight_models.training.task import Context, Validation
-from kerbsight_runtime.images import to_bgr
+from kerbsight_runtime.base.images import to_bgr
+from kerbsight_runtime.base.progress import tracked
 from kerbsight_runtime.models.metadata import Metadata
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.preset import Preset
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.types.results import Detections
 
 PICTURES = 4
 TRUE_COLOUR, FOUND_COLOUR = (0, 220, 0), (255, 0, 255)

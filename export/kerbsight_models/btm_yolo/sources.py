@@ -16,8 +16,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from kerbsight_export.datasets import find_dataset, open_dataset
 from kerbsight_export.datasets.classes import ClassMatch, match_classes, meaning
 from kerbsight_export.datasets.dataset import Boxes, Dataset, NoSplitError, Sample
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import image_size, to_bgr
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import image_size, to_bgr
 from kerbsight_runtime.models.preprocess import Size, place
 from kerbsight_runtime.models.preset import ImageFormat, Record
 

@@ -16,7 +16,7 @@ from kerbsight_models.btm_yolo.network import BtmYolo
 from kerbsight_models.btm_yolo.overlap import ciou_loss, mwiou_loss
 from kerbsight_models.btm_yolo.scoring import score_images
 from kerbsight_models.training.task import Batch, Context, Task, Validation
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preset import ImageFormat, Preset, Record
 
 NMS_IOU = 0.5

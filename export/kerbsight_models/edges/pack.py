@@ -13,8 +13,8 @@ from torch import nn
 
 from kerbsight_models.edges.pyramid import Pyramid
 from kerbsight_models.training.result import load_result
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import atomic_path
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import atomic_path
 from kerbsight_runtime.stereo import edges, polish
 
 

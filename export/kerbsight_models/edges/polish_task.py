@@ -18,7 +18,7 @@ from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.scoring import score_pairs
 from kerbsight_models.stereo_data.sources import Pairs, Sources
 from kerbsight_models.training.task import Batch, Context, Task, Validation
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preset import Preset, Record
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.stereo.reference import enlarged

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kerbsight_runtime.errors import InputError, KerbsightError, require
+from kerbsight_runtime.base.errors import InputError, KerbsightError, require
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB, for both classifiers
 Levels = tuple[int, int, int, int]  # at 1/4, 1/8, 1/16 and 1/32 of the input

@@ -9,10 +9,10 @@ import numpy as np
 from kerbsight_export.datasets.classes import ClassMatch
 from kerbsight_export.datasets.dataset import IGNORE
 from kerbsight_export.metrics.segmentation import MeanIoU
-from kerbsight_export.progress import Progress, tracked
 from kerbsight_models.sidewalk.sources import Reader
 from kerbsight_models.training.task import Validation
-from kerbsight_runtime.results import Segmentation
+from kerbsight_runtime.base.progress import Progress, tracked
+from kerbsight_runtime.types.results import Segmentation
 
 PICTURES = 4
 NAMES = ("other", "walkable")

@@ -15,8 +15,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from kerbsight_export.datasets import open_dataset
 from kerbsight_export.datasets.classes import match_classes
 from kerbsight_export.datasets.dataset import IGNORE, Sample
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import image_size, to_bgr
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import image_size, to_bgr
 from kerbsight_runtime.models.preprocess import Size, place
 from kerbsight_runtime.models.preset import ImageFormat, Record
 from kerbsight_runtime.rig import StereoRig

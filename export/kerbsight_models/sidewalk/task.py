@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from kerbsight_export.datasets.dataset import IGNORE
-from kerbsight_export.progress import tracked
 from kerbsight_models.sidewalk.backbones import MEAN, SIZES, STD, pretrained_weights
 from kerbsight_models.sidewalk.crops import Cropping, Side
 from kerbsight_models.sidewalk.loss import Loss
@@ -20,13 +19,14 @@ from kerbsight_models.sidewalk.scoring import score_walkable
 from kerbsight_models.sidewalk.sources import FIT, Labelled, Opened, Sources, find_class, open_sources
 from kerbsight_models.training.recipe import Share
 from kerbsight_models.training.task import Batch, Context, Task, Validation
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.progress import tracked
+from kerbsight_runtime.base.yaml_file import suggest
 from kerbsight_runtime.models.decoders.masks import class_logits
 from kerbsight_runtime.models.decoders.registry import DecodeContext
 from kerbsight_runtime.models.preprocess import Preprocessor
 from kerbsight_runtime.models.preset import Preset, Record
 from kerbsight_runtime.models.runners import TensorSpec
-from kerbsight_runtime.yaml_file import suggest
 
 LEAST_SHARE = 0.01  # an image without walkable ground is drawn as if it had this much
 

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.sources import Side
 from kerbsight_models.training.recipe import Share
-from kerbsight_runtime.images import to_bgr, to_grey
+from kerbsight_runtime.base.images import to_bgr, to_grey
 from kerbsight_runtime.models.preset import Record
 
 

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 
 from kerbsight_export.metrics.stereo import RULES
-from kerbsight_export.progress import Progress, tracked
 from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.sources import Pairs
 from kerbsight_models.training.task import Validation
+from kerbsight_runtime.base.progress import Progress, tracked
 from kerbsight_runtime.sim.world import GROUND_KINDS, Kind
 
 PICTURES = 4

@@ -16,8 +16,8 @@ from kerbsight_export.datasets.dataset import Sample
 from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.rendered import rendered_pair
 from kerbsight_models.training.recipe import Share
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import to_bgr
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import to_bgr
 from kerbsight_runtime.models.preset import Record
 
 MAX_KEPT_PIXELS = 250_000_000  # 3 GB; a larger pool is rendered anew each time

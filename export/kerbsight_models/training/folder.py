@@ -17,9 +17,9 @@ import yaml
 
 from kerbsight_models.training.recipe import Recipe
 from kerbsight_models.training.result import RESULT
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import atomic_path, write_bytes
-from kerbsight_runtime.images import write_image
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import atomic_path, write_bytes
+from kerbsight_runtime.base.images import write_image
 
 VERSION = 1
 CHECKPOINT, LOG, RECIPE, PICTURES = "checkpoint.pt", "log.jsonl", "recipe.yaml", "pictures"

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from kerbsight_models.training.distributed import DistributedContext
 from kerbsight_models.training.recipe import Recipe
 from kerbsight_models.training.task import Batch, Task
-from kerbsight_models.training.team import Team
-from kerbsight_runtime.errors import KerbsightError
+from kerbsight_runtime.base.errors import KerbsightError
 
 
 class _Objective(nn.Module):
@@ -26,17 +26,19 @@ class _Objective(nn.Module):
 
 
 class Learner:
-    def __init__(self, task: Task[Any], network: nn.Module, recipe: Recipe, team: Team) -> None:
-        self._recipe, self._team, self._network = recipe, team, network.to(team.device)
+    def __init__(
+        self, task: Task[Any], network: nn.Module, recipe: Recipe, group: DistributedContext
+    ) -> None:
+        self._recipe, self._group, self._network = recipe, group, network.to(group.device)
         self._objective: nn.Module = _Objective(task, network)
-        if team.size > 1:
+        if group.size > 1:
             self._objective = nn.parallel.DistributedDataParallel(
                 self._objective, find_unused_parameters=True
             )
         self.result = copy.deepcopy(network) if recipe.average_weights else network
         self._optimizer = _optimizer(task.parameter_groups(network), recipe)
-        self._mixed = recipe.mixed_precision and team.device.type == "cuda"
-        self._scaler = torch.amp.GradScaler(team.device.type, enabled=self._mixed)
+        self._mixed = recipe.mixed_precision and group.device.type == "cuda"
+        self._scaler = torch.amp.GradScaler(group.device.type, enabled=self._mixed)
 
     def learn(self, batch: Batch, step: int, done: float) -> dict[str, float]:
         """Take one step, and give the loss's terms."""
@@ -44,10 +46,10 @@ class Learner:
         for group in self._optimizer.param_groups:
             group["lr"] = settings.rate(done) * group.get("rate_share", 1)
         self._objective.train()
-        with torch.autocast(self._team.device.type, torch.float16, enabled=self._mixed):
+        with torch.autocast(self._group.device.type, torch.float16, enabled=self._mixed):
             named = self._objective(batch, done)
         terms = torch.stack([term.float() for term in named.values()])
-        means = self._team.mean(terms.detach().clone())
+        means = self._group.mean(terms.detach().clone())
         if not means.isfinite().all():
             raise KerbsightError(f"the loss is not finite at step {step}; lower optimizer.learning_rate")
         self._optimizer.zero_grad()

@@ -15,15 +15,15 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from kerbsight_export.progress import Progress, silent
-from kerbsight_models.training.batches import Turn, batches
+from kerbsight_models.training.batches import BatchKey, batches
+from kerbsight_models.training.distributed import DistributedContext, distributed_context
 from kerbsight_models.training.folder import VERSION, RunFolder, Standing
 from kerbsight_models.training.learner import Learner
 from kerbsight_models.training.recipe import Recipe
 from kerbsight_models.training.result import RESULT, load_weights, save_result
 from kerbsight_models.training.task import Context, Task
-from kerbsight_models.training.team import Team, join_team
-from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.base.errors import InputError, KerbsightError
+from kerbsight_runtime.base.progress import Progress, silent
 
 RECENT_STEPS = 50  # a reported loss is the mean over these
 GPU_LOADERS = 4
@@ -44,28 +44,30 @@ def run(
     if threads:
         torch.set_num_threads(threads)
     folder = RunFolder(out, recipe)
-    with join_team(device) as team, folder.claimed() if team.leads else nullcontext():
-        if recipe.batch % team.size:
-            raise InputError(f"a batch of {recipe.batch} cannot be shared evenly by {team.size} processes")
-        context = Context(data, team.device, progress if team.leads else silent)
-        training = _Training(task, recipe, folder, team, context)
+    with distributed_context(device) as group, folder.claimed() if group.is_main else nullcontext():
+        if recipe.batch % group.size:
+            raise InputError(f"a batch of {recipe.batch} cannot be shared evenly by {group.size} processes")
+        context = Context(data, group.device, progress if group.is_main else silent)
+        training = _Training(task, recipe, folder, group, context)
         if loaders is None:
-            loaders = GPU_LOADERS if team.device.type == "cuda" else 0
+            loaders = GPU_LOADERS if group.device.type == "cuda" else 0
         try:
             training.finish(loaders)
         except torch.OutOfMemoryError as error:
             raise KerbsightError("the GPU is out of memory; use a smaller batch or crop") from error
-        return training.conclude() if team.leads else None
+        return training.conclude() if group.is_main else None
 
 
 class _Training:
-    def __init__(self, task: Task[Any], recipe: Recipe, folder: RunFolder, team: Team, context: Context):
+    def __init__(
+        self, task: Task[Any], recipe: Recipe, folder: RunFolder, group: DistributedContext, context: Context
+    ):
         self._task, self._recipe, self._folder = task, recipe, folder
-        self._team, self._context = team, context
+        self._group, self._context = group, context
         self._clocks = time.monotonic(), time.process_time()
         self._recent: deque[dict[str, float]] = deque(maxlen=RECENT_STEPS)
         self._standing, state = cast(
-            tuple[Standing, Any], team.leaders(folder.resume() if team.leads else None)
+            tuple[Standing, Any], group.broadcast(folder.resume() if group.is_main else None)
         )
         task.prepare(context)
         torch.manual_seed(recipe.seed)
@@ -74,7 +76,7 @@ class _Training:
             load_weights(network, recipe.start_from)
         elif state is None:
             task.initialise(network)
-        self._learner = Learner(task, network, recipe, team)
+        self._learner = Learner(task, network, recipe, group)
         if state is not None:
             self._learner.restore(state)
 
@@ -82,20 +84,20 @@ class _Training:
     def _done(self) -> float:
         return self._recipe.done(self._standing.step, self._standing.seconds)
 
-    def _turns(self) -> Iterator[Turn]:
+    def _turns(self) -> Iterator[BatchKey]:
         for step in itertools.count(self._standing.step):
             yield step, self._recipe.done(step, self._standing.seconds)
 
     def finish(self, loaders: int) -> None:
         standing, saved_at = self._standing, -math.inf
-        stream = batches(self._task, self._recipe, self._team, self._turns(), loaders)
+        stream = batches(self._task, self._recipe, self._group, self._turns(), loaders)
         while (before := self._done) < 1:
-            seeds = np.random.SeedSequence([self._recipe.seed, standing.step, self._team.rank])
+            seeds = np.random.SeedSequence([self._recipe.seed, standing.step, self._group.rank])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
             self._recent.append(self._learner.learn(next(stream), standing.step, before))
             standing.step += 1
             self._read_clocks()
-            if not self._team.leads:
+            if not self._group.is_main:
                 continue
             loss = fmean(sum(terms.values()) for terms in self._recent)
             total = round(standing.step / self._done)
@@ -107,7 +109,7 @@ class _Training:
 
     def _read_clocks(self) -> None:
         before, self._clocks = self._clocks, (time.monotonic(), time.process_time())
-        self._standing.seconds += cast(float, self._team.leaders(self._clocks[0] - before[0]))
+        self._standing.seconds += cast(float, self._group.broadcast(self._clocks[0] - before[0]))
         self._standing.cpu_seconds += self._clocks[1] - before[1]
 
     def _save(self, validate: bool) -> None:
@@ -139,7 +141,7 @@ class _Training:
             "version": VERSION,
             "network": self._recipe.network,
             "result": str(path),
-            "device": self._team.device.type,
-            "processes": self._team.size,
+            "device": self._group.device.type,
+            "processes": self._group.size,
             **self._standing.log[-1],
         }

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from kerbsight_export.fog import Fog
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.yaml_file import read_yaml, suggest, validate
 from kerbsight_runtime.models.preset import Record
-from kerbsight_runtime.yaml_file import read_yaml, suggest, validate
 
 RECIPES = Path(__file__).parent.with_name("recipes")
 

@@ -9,9 +9,9 @@ import yaml
 
 from kerbsight_models.networks import task_for
 from kerbsight_models.training.recipe import Recipe
-from kerbsight_runtime.errors import InputError, require
-from kerbsight_runtime.files import PathLike, write_bytes
-from kerbsight_runtime.yaml_file import parse_yaml, validate
+from kerbsight_runtime.base.errors import InputError, require
+from kerbsight_runtime.base.files import PathLike, write_bytes
+from kerbsight_runtime.base.yaml_file import parse_yaml, validate
 
 if TYPE_CHECKING:
     from torch import nn

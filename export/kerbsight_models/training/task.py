@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from kerbsight_export.fog import Fog
-from kerbsight_export.progress import Progress, silent
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.progress import Progress, silent
 from kerbsight_runtime.models.preset import Preset, Record
 
 OptionsT = TypeVar("OptionsT", bound=Record)

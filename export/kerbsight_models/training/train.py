@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kerbsight_export.progress import Progress, silent
 from kerbsight_models.networks import task_for
 from kerbsight_models.training.recipe import load_recipe
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.progress import Progress, silent
 
 
 def train(

@@ -11,13 +11,13 @@ from contextlib import suppress
 import numpy as np
 from pydantic import Field
 
+from kerbsight_bridge.health import Health, health_of
 from kerbsight_bridge.links.can_bus import EXTENDED_BITS, BusOptions, CanFrame, CanLink
 from kerbsight_bridge.links.output import LinkOutput
 from kerbsight_bridge.mavlink.distances import DEFAULT_MARGIN_M, FACES, for_ardupilot
-from kerbsight_bridge.reading import Health, health_of
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.clock import NS_PER_S, Clock
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
+from kerbsight_runtime.types.scene import Scene
 
 # Each data type's id and signature.
 PROXIMITY = 21910, 0x99DD3985FB3222CE

@@ -8,12 +8,12 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from kerbsight_bridge.health import health_of
 from kerbsight_bridge.links.can_bus import STANDARD_BITS, BusOptions, CanFrame, CanLink
 from kerbsight_bridge.mcu import fields
 from kerbsight_bridge.mcu.base import McuOutput
-from kerbsight_bridge.reading import health_of
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.types.scene import Scene
 
 BASE_ID = 0x500
 MESSAGES = 37  # for each scene; the id after them is the uplink's

@@ -12,8 +12,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from kerbsight_bridge.links.link import Link, LinkFull
 from kerbsight_bridge.links.serial_port import device_of, is_pty
-from kerbsight_runtime.errors import InputError, require
-from kerbsight_runtime.yaml_file import suggest
+from kerbsight_runtime.base.errors import InputError, require
+from kerbsight_runtime.base.yaml_file import suggest
 
 STANDARD_BITS, EXTENDED_BITS = 135, 160  # with eight bytes, and as many stuff bits as there can be
 SEND_TIMEOUT_S = 0.05  # for each frame

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
-from kerbsight_runtime.clock import NS_PER_S, Clock
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
+from kerbsight_runtime.base.errors import InputError
 
 POLL_S = 0.05
 RETRY_S = 0.2

@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kerbsight_bridge.links.link import Link, LinkFull
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.passwords import without_passwords
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.passwords import without_passwords
 
 CONNECT_TIMEOUT_S = 0.5
 LINGER_S = 0.2

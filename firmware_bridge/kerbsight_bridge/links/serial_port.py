@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import serial
 
 from kerbsight_bridge.links.link import Link, LinkFull
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 BITS_PER_BYTE = 10
 STUCK_S = 0.15  # at half the link, the driver's buffer runs empty more often than this

@@ -11,7 +11,7 @@ from kerbsight_bridge.links.network import TcpLink, UdpLink
 from kerbsight_bridge.links.serial_port import BITS_PER_BYTE, SerialLink
 from kerbsight_bridge.mavlink.distances import DEFAULT_MARGIN_M
 from kerbsight_bridge.mavlink.messages import BEAMS_BYTES, POINTS_BYTES, RING_BYTES
-from kerbsight_runtime.addresses import options_of, scheme_of
+from kerbsight_runtime.base.addresses import options_of, scheme_of
 
 Kind = Literal["px4", "ardupilot"]
 OTHER_BYTES_PER_S = 200  # heartbeat, time sync and status texts

@@ -16,7 +16,7 @@ from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.mavlink import parameters
 from kerbsight_bridge.mavlink.address import Kind, MavlinkOptions
 from kerbsight_bridge.mavlink.motion import Motion
-from kerbsight_runtime.clock import NS_PER_S, Clock
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
 
 KINDS: dict[int, Kind] = {mavlink.MAV_AUTOPILOT_PX4: "px4", mavlink.MAV_AUTOPILOT_ARDUPILOTMEGA: "ardupilot"}
 COMPONENT = mavlink.MAV_COMP_ID_OBSTACLE_AVOIDANCE

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerbsight_bridge.reading import floor_cm, free_cm, means_stop, range_cm
-from kerbsight_runtime.scene.types import SECTOR_COUNT, Scene, Sectors
+from kerbsight_runtime.mapping.ranges import floor_cm, free_cm, means_stop, range_cm
+from kerbsight_runtime.types.scene import SECTOR_COUNT, Scene, Sectors
 
 NO_DATA = 65535
 MIN_CM = 10

@@ -15,9 +15,10 @@ from kerbsight_bridge.mavlink import messages, parameters
 from kerbsight_bridge.mavlink.address import parse
 from kerbsight_bridge.mavlink.autopilot import LOST_NS, Autopilot
 from kerbsight_bridge.mavlink.distances import Distances, for_ardupilot, for_either, for_px4
-from kerbsight_bridge.reading import means_stop
-from kerbsight_runtime.clock import NS_PER_S, Clock
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
+from kerbsight_runtime.mapping.ranges import means_stop
+from kerbsight_runtime.types import faults
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import VehicleState
 
 TEXT_PERIOD_NS = NS_PER_S // 2
@@ -91,12 +92,12 @@ class MavlinkOutput(LinkOutput[bytes]):
     def _text(self, scene: Scene, now_ns: int) -> Iterator[Any]:
         """At most two a second, so that a flickering fault does not flood the ground station."""
         changed = scene.faults != self._told
-        if now_ns < self._text_due_ns and not (changed and "exiting" in scene.faults):
+        if now_ns < self._text_due_ns and not (changed and faults.EXITING in scene.faults):
             return
         if changed:
             self._told, text = scene.faults, ", ".join(scene.faults) or "faults cleared"
             severity = mavlink.MAV_SEVERITY_CRITICAL if means_stop(scene) else mavlink.MAV_SEVERITY_WARNING
-            severity = mavlink.MAV_SEVERITY_INFO if scene.faults in ((), ("starting",)) else severity
+            severity = mavlink.MAV_SEVERITY_INFO if scene.faults in ((), (faults.STARTING,)) else severity
         elif self._untold:
             text, severity = self._untold.popleft(), mavlink.MAV_SEVERITY_WARNING
         else:

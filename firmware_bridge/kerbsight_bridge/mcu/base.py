@@ -8,7 +8,7 @@ from kerbsight_bridge.history import History
 from kerbsight_bridge.links.link import DataT, Link
 from kerbsight_bridge.links.output import LinkOutput
 from kerbsight_bridge.mcu import fields
-from kerbsight_runtime.clock import Clock
+from kerbsight_runtime.base.clock import Clock
 from kerbsight_runtime.vehicle import VehicleState
 
 

@@ -7,8 +7,8 @@ import struct
 
 import numpy as np
 
-from kerbsight_bridge.reading import floor_cm, free_cm, range_cm
-from kerbsight_runtime.scene.types import Basis, Corridor, Kerbs, Objects, Scene, Sectors
+from kerbsight_runtime.mapping.ranges import floor_cm, free_cm, range_cm
+from kerbsight_runtime.types.scene import Basis, Corridor, Kerbs, Objects, Scene, Sectors
 from kerbsight_runtime.vehicle import VehicleState
 
 VERSION = 1

@@ -7,14 +7,15 @@ import struct
 
 from pydantic import BaseModel, Field
 
+from kerbsight_bridge.health import health_of
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.links.serial_port import BITS_PER_BYTE, SerialLink
 from kerbsight_bridge.mcu import fields
 from kerbsight_bridge.mcu.base import McuOutput
 from kerbsight_bridge.mcu.framing import Deframer, frame
-from kerbsight_bridge.reading import floor_cm, health_of
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.mapping.ranges import floor_cm
+from kerbsight_runtime.types.scene import Scene
 
 HEADER = struct.Struct("<2B2HI4H")
 SCENE, MOTION = 1, 2

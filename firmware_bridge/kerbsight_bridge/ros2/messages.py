@@ -10,11 +10,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from kerbsight_bridge.reading import means_stop
-from kerbsight_bridge.ros2 import scan
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.ros import ros
-from kerbsight_runtime.scene.types import Cell, Corridor, Grid, Objects, Scene
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.ros import ros
+from kerbsight_runtime.mapping import laser_scan
+from kerbsight_runtime.mapping.ranges import means_stop
+from kerbsight_runtime.types.scene import Cell, Corridor, Grid, Objects, Scene
 from kerbsight_runtime.vehicle import Mount
 
 ENCODINGS = {("uint8", 2): "mono8", ("uint8", 3): "bgr8", ("float32", 2): "32FC1"}
@@ -26,13 +26,13 @@ def header(stamp_ns: int, frame: str) -> Any:
     return message
 
 
-def laser_scan(head: Any, ranges_m: np.ndarray, max_range_m: float) -> Any:
+def scan(head: Any, ranges_m: np.ndarray, max_range_m: float) -> Any:
     return ros("sensor_msgs.msg").LaserScan(
         header=head,
-        angle_min=float(scan.ANGLES_RAD[0]),
-        angle_max=float(scan.ANGLES_RAD[-1]),
-        angle_increment=scan.BEAM_RAD,
-        range_min=scan.RANGE_MIN_M,
+        angle_min=float(laser_scan.ANGLES_RAD[0]),
+        angle_max=float(laser_scan.ANGLES_RAD[-1]),
+        angle_increment=laser_scan.BEAM_RAD,
+        range_min=laser_scan.RANGE_MIN_M,
         range_max=float(max_range_m),
         ranges=array.array("f", ranges_m.tobytes()),
     )

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from kerbsight_bridge.ros2 import messages, scan
+from kerbsight_bridge.ros2 import messages
 from kerbsight_bridge.ros2.pictures import Pictures
 from kerbsight_bridge.ros2.topics import Topics
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.clock import NS_PER_S, Clock
-from kerbsight_runtime.ros import ros, ros_name, stays_on_this_machine
-from kerbsight_runtime.scene.types import Basis, Grid, Scene
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
+from kerbsight_runtime.base.ros import ros, ros_name, stays_on_this_machine
+from kerbsight_runtime.mapping import laser_scan
+from kerbsight_runtime.types.scene import Basis, Grid, Scene
 
 SCAN, OBSTACLES = ("scan", "sensor_msgs/LaserScan"), ("obstacles", "sensor_msgs/PointCloud2")
 DIAGNOSTICS = ("/diagnostics", "diagnostic_msgs/DiagnosticArray")
@@ -49,9 +50,9 @@ class RosOutput:
 
     def send(self, scene: Scene) -> None:
         head = messages.header(self._topics.stamp_ns(scene.captured_ns), self._options.frame)
-        ranges_m = scan.ranges_m(scene)
-        self._scans.publish(messages.laser_scan(head, ranges_m, scene.sectors.max_range_m))
-        self._topics.offer(*OBSTACLES, lambda: messages.cloud(head, scan.points_m(ranges_m)))
+        ranges_m = laser_scan.ranges_m(scene)
+        self._scans.publish(messages.scan(head, ranges_m, scene.sectors.max_range_m))
+        self._topics.offer(*OBSTACLES, lambda: messages.cloud(head, laser_scan.points_m(ranges_m)))
         now_ns = self._clock.now_ns()
         if scene.faults != self._reported or now_ns >= self._report_due_ns:
             self._reported, self._report_due_ns = scene.faults, now_ns + NS_PER_S

@@ -12,11 +12,11 @@ import numpy as np
 
 from kerbsight_bridge.ros2 import messages
 from kerbsight_bridge.ros2.topics import Topics
+from kerbsight_runtime.base.ros import ros
 from kerbsight_runtime.calibration.ros import camera_infos
-from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.ros import ros
-from kerbsight_runtime.scene.types import Objects, Scene, View
+from kerbsight_runtime.types.results import Disparity
+from kerbsight_runtime.types.scene import Objects, Scene, View
 from kerbsight_runtime.vehicle import Mount
 
 CLOUD_STEP_PX = 4
@@ -64,7 +64,7 @@ class Pictures:
         for side, pixels, info in zip(("left", "right"), (frame.left, frame.right), infos, strict=True):
             if pixels is not None:
                 offer(f"{name}/{side}/image_rect", IMAGE, partial(messages.image, head, pixels))
-            if frame.right is not None:  # a single camera's rig is only nominal
+            if not rig.single:  # a single camera's rig is only nominal
                 offer(f"{name}/{side}/camera_info", INFO, partial(messages.camera_info, head, info))
         if disparity := view.disparity:
             offer(f"{name}/depth/image_rect", IMAGE, lambda: messages.image(head, _depth_m(disparity, rig)))

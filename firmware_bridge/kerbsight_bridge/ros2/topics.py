@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.ros import Node, ros
+from kerbsight_runtime.base.clock import Clock
+from kerbsight_runtime.base.ros import Node, ros
 
 LAST_WORD_NS = 500_000_000
 LINGER_S = 0.3  # a best-effort reader acknowledges nothing, and drops what it has of a writer that leaves

@@ -10,12 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_text
 from kerbsight_runtime.calibration import euroc, kalibr, kitti, middlebury, native, opencv, ros, zed
 from kerbsight_runtime.calibration.file import MAX_CALIBRATION_BYTES, CalibrationFile, Hints
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_text
-from kerbsight_runtime.optics import NO_TURN, Optics, Size, size_text
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import NO_TURN, Optics, Size, size_text
 
 __all__ = ["FORMATS", "Hints", "load_rig", "load_single", "rig_from_camera_infos", "rig_from_document"]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import to_grey
-from kerbsight_runtime.yaml_file import suggest
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import to_grey
+from kerbsight_runtime.base.yaml_file import suggest
 
 SEARCH_WIDTH_PX = 1280  # larger views are searched at this width, and refined at their own
 MIN_CORNERS = 8

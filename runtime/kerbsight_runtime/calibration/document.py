@@ -6,8 +6,8 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
+from kerbsight_runtime.base.yaml_file import MAX_DEPTH, parse_yaml
 from kerbsight_runtime.calibration.file import CalibrationFile
-from kerbsight_runtime.yaml_file import MAX_DEPTH, parse_yaml
 
 # OpenCV's YAML has a directive and tags of its own, and needs no space after a colon.
 _NOT_YAML = re.compile(r"^[ \t]*(%YAML.*|---[ \t]*$)|!![\w/:.-]+", re.MULTILINE)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_text
-from kerbsight_runtime.optics import Optics, Size, size_text
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import read_text
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Optics, Size, size_text
 
 MAX_CALIBRATION_BYTES = 2**20
 MAX_BASELINE_M = 5.0

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from kerbsight_runtime.calibration.file import CalibrationFile
-from kerbsight_runtime.optics import NO_TURN, Lens, LensModel, Optics, Size
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import NO_TURN, Lens, LensModel, Optics, Size
 
 Numbers = Sequence[float] | np.ndarray
 

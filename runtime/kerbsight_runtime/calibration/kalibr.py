@@ -9,8 +9,8 @@ import numpy as np
 from kerbsight_runtime.calibration.document import read_document
 from kerbsight_runtime.calibration.file import CalibrationFile, values_of
 from kerbsight_runtime.calibration.geometry import common_size, from_pose, make_lens
-from kerbsight_runtime.optics import Lens
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Lens
 
 Camera = dict[str, Any]
 

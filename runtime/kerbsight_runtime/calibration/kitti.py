@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from kerbsight_runtime.base.images import image_size, list_images, read_image
 from kerbsight_runtime.calibration.file import CalibrationFile, values_of
 from kerbsight_runtime.calibration.geometry import from_projections, make_lens
-from kerbsight_runtime.images import image_size, list_images, read_image
-from kerbsight_runtime.optics import Lens, Optics, Size
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Lens, Optics, Size
 
 GREY, COLOUR = 0, 2  # the left camera of each pair; their baselines differ
 LEFT_CAMERAS = {"image_0": GREY, "image_00": GREY, "image_2": COLOUR, "image_02": COLOUR}

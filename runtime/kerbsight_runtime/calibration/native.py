@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
+from kerbsight_runtime.base.yaml_file import parse_yaml, validate
 from kerbsight_runtime.calibration.file import CalibrationFile, values_of
 from kerbsight_runtime.calibration.geometry import make_lens
-from kerbsight_runtime.optics import NO_TURN, Lens, LensModel, Optics
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.yaml_file import parse_yaml, validate
+from kerbsight_runtime.types.optics import NO_TURN, Lens, LensModel, Optics
 
 
 class Strict(BaseModel, extra="forbid", allow_inf_nan=False):

@@ -10,8 +10,8 @@ from kerbsight_runtime.calibration.document import read_document
 from kerbsight_runtime.calibration.file import ASK_FOR_BASELINE, CalibrationFile
 from kerbsight_runtime.calibration.geometry import common_size, from_pose, from_projections, make_lens
 from kerbsight_runtime.calibration.keys import Keys, camera_of
-from kerbsight_runtime.optics import Lens, Optics, Size, size_text
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Lens, Optics, Size, size_text
 
 UNITS = {"metres": (0.02, 1.0, 1.0), "millimetres": (20.0, 1000.0, 0.001)}  # least, most, in metres
 MAX_OFF_STATED = 0.15  # of a side: the size is often stored as height and width, or for both views

@@ -13,8 +13,8 @@ from kerbsight_runtime.calibration.file import CalibrationFile, values_of
 from kerbsight_runtime.calibration.geometry import common_size, from_projections
 from kerbsight_runtime.calibration.keys import Keys, camera_of
 from kerbsight_runtime.calibration.opencv import read_lens
-from kerbsight_runtime.optics import Optics, camera_matrix
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Optics, camera_matrix
 
 
 def recognises(text: str) -> bool:

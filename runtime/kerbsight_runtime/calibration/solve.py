@@ -10,12 +10,12 @@ from typing import Literal
 import cv2
 import numpy as np
 
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.calibration.board import BoardView
 from kerbsight_runtime.calibration.file import CalibrationFile
 from kerbsight_runtime.calibration.geometry import from_pose, make_lens
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.optics import Lens, Size, camera_matrix
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Lens, Size, camera_matrix
 
 Model = Literal["pinhole", "rational", "fisheye"]
 Pose = tuple[np.ndarray, np.ndarray]  # a rotation matrix and a translation

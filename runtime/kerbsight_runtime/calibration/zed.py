@@ -9,8 +9,8 @@ import numpy as np
 
 from kerbsight_runtime.calibration.file import CalibrationFile, UnknownSize
 from kerbsight_runtime.calibration.geometry import from_pose, make_lens
-from kerbsight_runtime.optics import Lens, size_text
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import Lens, size_text
 
 MODES = {
     (2208, 1242): "2k",

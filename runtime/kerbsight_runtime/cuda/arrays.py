@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 
 class Image(ctypes.Structure):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 
-from kerbsight_runtime.board import is_jetson
+from kerbsight_runtime.base.board import is_jetson
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.cuda.gpu import missing_for_kernels
-from kerbsight_runtime.errors import InputError
 
 BACKENDS = ("cuda", "cpu")
 

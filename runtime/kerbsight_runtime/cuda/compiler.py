@@ -8,25 +8,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kerbsight_runtime.cache import Entry, key_of
+from kerbsight_runtime.base.cache import Entry, key_of
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import read_text
 from kerbsight_runtime.cuda.driver import CudaError
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_text
 
-SOURCES = Path(__file__).with_name("kernels")
 # A fused multiply-add rounds once where NumPy rounds twice.
 OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 
+def kernel_files(module_file: str, *names: str) -> tuple[Path, ...]:
+    """Files in the folder `kernels` beside a module."""
+    return tuple(Path(module_file).with_name("kernels") / name for name in names)
+
+
 @dataclass(frozen=True)
 class Program:
-    files: tuple[str, ...]
+    """CUDA source files that are compiled together, after `common.cu` and these constants."""
+
+    files: tuple[Path, ...]
     constants: tuple[tuple[str, int], ...] = ()
 
     def source(self) -> str:
         lines = [f"constexpr int {name} = {value};" for name, value in self.constants]
-        for name in ("common.cu", *self.files):
-            lines += [f'#line 1 "{name}"', read_text(SOURCES / name)]
+        for file in (*kernel_files(__file__, "common.cu"), *self.files):
+            lines += [f'#line 1 "{file.name}"', read_text(file)]
         return "\n".join(lines)
 
     def kernel_names(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from kerbsight_runtime.errors import KerbsightError
+from kerbsight_runtime.base.errors import KerbsightError
 
 Grid = tuple[int, int, int]
 

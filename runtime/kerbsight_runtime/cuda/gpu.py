@@ -11,11 +11,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kerbsight_runtime.board import is_jetson
+from kerbsight_runtime.base.board import is_jetson
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.cuda import compiler
 from kerbsight_runtime.cuda.driver import Driver
 from kerbsight_runtime.cuda.libcuda import no_gpu
-from kerbsight_runtime.errors import InputError
 
 ADAPTERS = {
     "cuda-bindings": "kerbsight_runtime.cuda.bindings_driver",

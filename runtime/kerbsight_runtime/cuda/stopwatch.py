@@ -2,22 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from functools import partial
-from typing import Literal
 
+from kerbsight_runtime.base.trace import GpuWork, gpu_times
 from kerbsight_runtime.cuda.gpu import Gpu
-
-Work = Literal["upload", "compute", "download"]
-
-
-class _Listener(threading.local):
-    """The work that a thread waits for is summed in its `times_ns`. Without one, no event is recorded."""
-
-    times_ns: dict[Work, int] | None = None
-
-
-listener = _Listener()
 
 
 class Stopwatch:
@@ -26,18 +14,18 @@ class Stopwatch:
     def __init__(self, gpu: Gpu, stream: int) -> None:
         self._gpu, self._stream = gpu, stream
         self._events: list[int] = []
-        self._laps: list[Work] = []
+        self._laps: list[GpuWork] = []
 
-    def begin(self, work: Work) -> None:
-        if listener.times_ns is not None and self._laps[-1:] != [work]:
+    def begin(self, work: GpuWork) -> None:
+        if gpu_times.times_ns is not None and self._laps[-1:] != [work]:
             self._record()
             self._laps.append(work)
 
     def synchronize(self) -> None:
-        """Wait for the stream, and tell the listener how long each lap took."""
+        """Wait for the stream, and add how long each lap took to `gpu_times`."""
         if self._laps:
             self._record()
-        driver, times_ns, laps, self._laps = self._gpu.driver, listener.times_ns, self._laps, []
+        driver, times_ns, laps, self._laps = self._gpu.driver, gpu_times.times_ns, self._laps, []
         driver.synchronize(self._stream)
         if times_ns is not None:
             for work, start, end in zip(laps, self._events, self._events[1:], strict=False):

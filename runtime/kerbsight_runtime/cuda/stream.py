@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from kerbsight_runtime.base.trace import GpuWork
 from kerbsight_runtime.cuda.arrays import DeviceArray
-from kerbsight_runtime.cuda.compiler import Program
+from kerbsight_runtime.cuda.compiler import Program, kernel_files
 from kerbsight_runtime.cuda.driver import Grid
 from kerbsight_runtime.cuda.gpu import Gpu
-from kerbsight_runtime.cuda.stopwatch import Stopwatch, Work
+from kerbsight_runtime.cuda.stopwatch import Stopwatch
 
 THREADS = 128  # in a block, as in common.cu
 MAX_PINNED_BYTES = 512 * 2**20  # a caller who keeps more results than this gets ordinary memory
-GATHER = Program(("gather.cu",))
+GATHER = Program(kernel_files(__file__, "gather.cu"))
 MAX_AXES = 8
 
 
@@ -83,7 +84,7 @@ class Stream:
         self._stopwatch.synchronize()
         self._in_use.clear()
 
-    def begin(self, work: Work) -> None:
+    def begin(self, work: GpuWork) -> None:
         """Say what is queued next, for a profile. Only work that bypasses this class needs it."""
         if not self._capturing:
             self._stopwatch.begin(work)

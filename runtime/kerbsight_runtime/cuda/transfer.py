@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
 from kerbsight_runtime.cuda.driver import DEFAULT_STREAM
 from kerbsight_runtime.cuda.gpu import Gpu, the_gpu
 from kerbsight_runtime.cuda.stream import MAX_AXES, Stream
-from kerbsight_runtime.errors import InputError
 
 _originals: dict[int, DeviceArray] = {}  # of the host arrays that `twinned` gave, by their id
 

@@ -1,120 +1,89 @@
-"""One camera's path from its source to a survey."""
+"""One camera's path from a frame to an obstacle scan."""
 
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from kerbsight_runtime.alignment import Aligner
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.health import ViewHealth
-from kerbsight_runtime.identity.places import Feet
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.turn import Shot
-from kerbsight_runtime.protocols import Capturing, EndOfSource, Source
-from kerbsight_runtime.results import Disparity
-from kerbsight_runtime.scene.survey import Survey, Surveyor
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.camera.front_end import FrontEnd
+from kerbsight_runtime.loop.cycle import CameraInput
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
+from kerbsight_runtime.models.stereo_network import NetworkMatcher
+from kerbsight_runtime.reid.places import GroundPlaneLocator
+from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.stereo.network import NetworkMatcher
-
-MIN_LIFETIME_NS = 150_000_000
-STALL_MARGIN = 0.05  # of a lifetime, so that a stall is named before the last scene expires
+from kerbsight_runtime.types.faults import MISALIGNED, STEREO_FAILED
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.protocols import Source
+from kerbsight_runtime.types.results import Disparity
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
-    """What one camera gave in one turn of the loop."""
+class CameraResult:
+    """What one camera measured in one cycle."""
 
     camera: Camera
-    survey: Survey
+    scan: ObstacleScan
     frame: Frame | None = None  # rectified; None if the camera stalled
-    disparity: Disparity | None = None  # None unless there are two sound views
-    sound: bool = False  # the left view is fit for a model
+    disparity: Disparity | None = None  # None unless there are two healthy views
+    healthy: bool = False  # the left view is fit for a model
 
 
+@dataclass(eq=False)
 class Camera:
-    def __init__(
-        self,
-        index: int,
-        source: Source,
-        matcher: StereoMatcher | NetworkMatcher,
-        surveyor: Surveyor,
-        health: ViewHealth,
-        lifetime_ns: int | None = None,
-        aligner: Aligner | None = None,
-        feet: Feet | None = None,  # places a single camera's objects
-    ) -> None:
-        self.index, self.source, self.surveyor = index, source, surveyor
-        self.aligner = aligner or Aligner(source.rig, matcher.max_disparity)
-        self.feet, self.stalled, self.ended = feet, False, False
-        self._matcher, self._health, self._lifetime_ns = matcher, health, lifetime_ns
-        self._last: Frame | None = None
-        self._said: set[str] = set()
+    """One camera's front end, matcher and obstacle detector. Cameras share no state."""
+
+    index: int
+    source: Source
+    front_end: FrontEnd
+    matcher: StereoMatcher | NetworkMatcher
+    obstacle_detector: ObstacleDetector
+    metrics: Metrics
+    locator: GroundPlaneLocator | None = None  # places a single camera's objects
+    _warned: set[str] = field(default_factory=set, init=False)
 
     @property
-    def lifetime_ns(self) -> int:
-        """A live source knows its period only once it runs."""
-        return self._lifetime_ns or max(MIN_LIFETIME_NS, 2 * self.source.period_ns)
+    def rig(self) -> StereoRig:
+        """The rig of the rectified frames."""
+        return self.obstacle_detector.rig
 
-    def read(self, clock: Clock, counters: Counters, others_work: bool) -> Shot:
-        """Wait until the last frame is about to expire. Once stalled, do not hold up other cameras."""
-        last = self._last
-        if self.stalled:
-            deadline_ns = clock.now_ns() + (0 if others_work else self.source.period_ns)
-        else:
-            patience_ns = round(self.lifetime_ns * (1 - STALL_MARGIN))
-            deadline_ns = (last.captured_ns if last else clock.now_ns()) + patience_ns
-        try:
-            frame = None if self.ended else self.source.read(deadline_ns)
-        except EndOfSource:
-            frame, self.ended = None, True
-        self.stalled = frame is None or (last is not None and frame.captured_ns <= last.captured_ns)
-        if frame is None or self.stalled:
-            cause = self.source.status.fault if isinstance(self.source, Capturing) else None
-            cause = "ended" if self.ended else cause
-            return Shot(None, ("stalled", cause) if cause else ("stalled",))
-        counters.dropped_frames += max(0, frame.index - last.index - 1) if last else 0
-        self._last = frame
-        if (waited_ns := clock.now_ns() - frame.captured_ns) > 0:  # a simulated clock stands still
-            counters.record("wait", waited_ns)
-        return Shot(frame)
-
-    def look(self, shot: Shot, counters: Counters) -> Sighting:
-        frame = shot.frame
+    def measure(self, given: CameraInput) -> CameraResult:
+        frame = given.frame
+        blind = self.obstacle_detector.blind
         if frame is None:
-            return Sighting(self, self.surveyor.blind(*shot.faults))
+            return CameraResult(self, blind(*given.faults))
+        if self.rig.single:
+            self.warn_once("gives one view, so it measures no depth and its sectors are unknown")
+            faults = self.front_end.check_single(frame.left)
+            return CameraResult(self, blind(*faults), frame, healthy=not faults)
         if frame.right is None:
-            self._say_once("gives one view, so it measures no depth and its sectors are unknown")
-            faults = self._health(frame.left, None)
-            return Sighting(self, self.surveyor.blind(*faults), frame, sound=not faults)
-        raw = frame.left, frame.right
-        with counters.timing("rectify"):
-            pair = self.aligner(*raw, shot.alignment)
-        with counters.timing("health"):
-            faults = self._health(*pair, raw)
-            if not faults and shot.alignment is None:
-                pair = self.aligner.follow(raw, pair)
-        if not faults and self.aligner.alignment.excess_px is not None:
-            self._say_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
-            faults = ("misaligned",)
-        frame = replace(frame, left=pair[0], right=pair[1], jpegs=())
+            raise InputError(
+                f"{self.source.name}: gave one view, but its rig is a stereo pair's; "
+                "for a single camera, use StereoRig.single_camera"
+            )
+
+        (left, right), faults = self.front_end(frame.left, frame.right, given.alignment)
+        frame = replace(frame, left=left, right=right, jpegs=())
+        if MISALIGNED in faults:
+            self.warn_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
         if faults:
-            return Sighting(self, self.surveyor.blind(*faults), frame)
+            return CameraResult(self, blind(*faults), frame)
         try:
-            with counters.timing("stereo"):
-                left, right = frame.views(on_gpu=self._matcher.backend != "cpu")
-                disparity = self._matcher(left, right)
+            with self.metrics.timing("stereo"):
+                on_device = frame.views(on_gpu=self.matcher.backend != "cpu")
+                disparity = self.matcher(on_device[0], on_device[1])
         except Exception as error:
             if not self.source.live:
                 raise
-            self._say_once(f"stereo failed: {error}")
-            return Sighting(self, self.surveyor.blind("stereo_failed"), frame, sound=True)
-        with counters.timing("survey"):
-            survey = self.surveyor(disparity, *pair, shot.state)
-        return Sighting(self, survey, frame, disparity, sound=True)
+            self.warn_once(f"stereo failed: {error}")
+            return CameraResult(self, blind(STEREO_FAILED), frame, healthy=True)
+        with self.metrics.timing("survey"):
+            scan = self.obstacle_detector(disparity, left, right, given.state)
+        return CameraResult(self, scan, frame, disparity, healthy=True)
 
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
             logging.getLogger("kerbsight").warning("%s: %s", self.source.name, text)

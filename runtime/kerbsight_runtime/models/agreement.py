@@ -10,7 +10,7 @@ import numpy as np
 
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.types.results import Detections
 
 MIN_MATCH_IOU = 0.5
 

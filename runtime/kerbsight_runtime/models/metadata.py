@@ -10,8 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from pydantic import Field, ValidationError, model_validator
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_bytes
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_bytes
 from kerbsight_runtime.models.preset import Preset, Record, first_problem
 
 KEY = "kerbsight"

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 import kerbsight_runtime.models.decoders  # noqa: F401  (registers the built-in decoders)
+from kerbsight_runtime.base.errors import InputError, KerbsightError
+from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
 from kerbsight_runtime.cuda.transfer import OnHost, adopted
-from kerbsight_runtime.errors import InputError, KerbsightError
-from kerbsight_runtime.files import PathLike
-from kerbsight_runtime.frame import Frame
 from kerbsight_runtime.models.decoders.registry import DecodeContext, bind_decoder
 from kerbsight_runtime.models.metadata import Metadata, read_exported
 from kerbsight_runtime.models.preprocess import Placement, Preprocessor, as_uint8
 from kerbsight_runtime.models.preset import Preset
 from kerbsight_runtime.models.runners import ImageRunner, Runner, Tensors, open_runner
+from kerbsight_runtime.types.frame import Frame
 
 PLAN_SUFFIXES = (".engine", ".plan", ".trt")
 

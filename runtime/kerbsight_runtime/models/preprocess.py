@@ -9,8 +9,8 @@ from itertools import chain
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import image_size, to_bgr, to_grey
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import image_size, to_bgr, to_grey
 from kerbsight_runtime.models.preset import ImageFormat, Preset, Role
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
 

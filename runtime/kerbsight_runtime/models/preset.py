@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_text
-from kerbsight_runtime.yaml_file import read_yaml, validate
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_text
+from kerbsight_runtime.base.yaml_file import read_yaml, validate
 
 PRESETS = Path(__file__).with_name("presets")
 CLASS_LISTS = Path(__file__).with_name("classes")

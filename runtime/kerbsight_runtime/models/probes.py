@@ -15,11 +15,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import GateError, InputError
+from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.models.agreement import box_difference, cut_score, feeds_for, relative_error
 from kerbsight_runtime.models.metadata import Metadata, Probe
 from kerbsight_runtime.models.model import Model, NotFiniteError
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.types.results import Detections
 
 # The distance that is always accepted: box_difference for detectors, and relative_error for the rest.
 TOLERANCES = {"detection": 0.04, "segmentation": 0.05, "stereo": 0.02, "embedding": 0.05, "raw": 0.02}

@@ -11,9 +11,9 @@ import threading
 import time
 from pathlib import Path
 
-from kerbsight_runtime.board import is_jetson
+from kerbsight_runtime.base.board import is_jetson
+from kerbsight_runtime.base.trace import Trace
 from kerbsight_runtime.profiling.sensors import Reading, Sysfs, parse_tegrastats
-from kerbsight_runtime.profiling.trace import Trace
 
 INTERVAL_S = 0.25
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kerbsight_runtime import board
+from kerbsight_runtime.base import board
 
 WHOLE_BOARD = ("VDD_IN", "POM_5V_IN", "VIN")
 INNER_RAILS = ("VDDQ",)  # an AGX Orin's memory is fed from a rail that is counted already

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerbsight_runtime.profiling.trace import Sending
+from kerbsight_runtime.base.trace import Sending
 
 # What can become of a frame, from best to worst. The last four leave the controller to stop.
 FATES = ("sent", "passed_over", "dropped", "late", "failed", "blind", "unanswered")
@@ -23,7 +23,7 @@ LOST = frozenset(FATES[3:])
 JITTER = 0.75  # of a period, by which a frame may come late before one counts as missing
 
 
-class Seen(NamedTuple):
+class SceneTiming(NamedTuple):
     """One scene, as it left the loop."""
 
     captured_ns: int
@@ -46,13 +46,15 @@ class Waits:
         return cls(outputs[0].captured_ns, np.max([x.waits_ns for x in outputs], axis=0), fates)
 
 
-def real_period_ns(scenes: Sequence[Seen], nominal_ns: int) -> float:
+def real_period_ns(scenes: Sequence[SceneTiming], nominal_ns: int) -> float:
     frames = [scene.frame for scene in scenes if scene.frame]
     steps = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(frames) if b[0] > a[0] and b[1] > a[1]]
     return statistics.median(steps) if steps else nominal_ns
 
 
-def waits_of(scenes: Sequence[Seen], count: int, period_ns: float, sendings: Mapping[int, Sending]) -> Waits:
+def waits_of(
+    scenes: Sequence[SceneTiming], count: int, period_ns: float, sendings: Mapping[int, Sending]
+) -> Waits:
     """For the frames up to scene number `count`. The scenes after it can only answer."""
     fates = [_fate(scene, sendings.get(scene.captured_ns)) for scene in scenes]
     arrivals_ns = [
@@ -69,7 +71,7 @@ def waits_of(scenes: Sequence[Seen], count: int, period_ns: float, sendings: Map
     return Waits(np.array(captured_ns, np.int64), waits_ns, final)
 
 
-def _fate(scene: Seen, sending: Sending | None) -> str:
+def _fate(scene: SceneTiming, sending: Sending | None) -> str:
     if not scene.measured:
         return "blind"
     if sending is None:
@@ -77,7 +79,7 @@ def _fate(scene: Seen, sending: Sending | None) -> str:
     return "late" if sending.drained_ns >= scene.expires_ns else sending.outcome
 
 
-def _frames(scenes: Sequence[Seen], period_ns: float) -> Iterator[tuple[int, int, str | None]]:
+def _frames(scenes: Sequence[SceneTiming], period_ns: float) -> Iterator[tuple[int, int, str | None]]:
     """Each frame's time, the first scene that could answer it and, unless that is its own, its fate."""
     index, time_ns, stalled = None, scenes[0].captured_ns - round(period_ns), False
     for number, scene in enumerate(scenes):

@@ -9,11 +9,11 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.reconstruction.rims import AROUND
 from kerbsight_runtime.reconstruction.surface import Surface, cloud_of
-from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.results import Disparity
 
 LEAST_DISPARITY_PX = 7.5  # by default a view reaches out to where its disparity falls to this
 MAX_DEFAULT_RANGE_M = 30.0

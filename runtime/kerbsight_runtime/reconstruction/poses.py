@@ -7,8 +7,8 @@ import re
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_text
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_text
 
 MAX_POSITION_M = 1e8
 TOLERANCE = 0.01  # of a rotation that was written with few digits

@@ -7,9 +7,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from kerbsight_runtime.images import to_grey
-from kerbsight_runtime.results import Disparity
+from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.stereo.confirm import confirm
+from kerbsight_runtime.types.results import Disparity
 
 RIM = np.ones((17, 25), np.uint8)  # rows and columns around a gap or a step
 AROUND = np.ones((3, 3), np.uint8)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerbsight_runtime.files import PathLike, write_bytes
-from kerbsight_runtime.images import to_bgr
-from kerbsight_runtime.results import Disparity
+from kerbsight_runtime.base.files import PathLike, write_bytes
+from kerbsight_runtime.base.images import to_bgr
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.results import Disparity
 
 MAX_STEP_PX = 1.0  # between neighbours on one surface
 MAX_STEP_SHARE = 0.1  # of the disparity, since far away one pixel spans metres

@@ -13,12 +13,20 @@ from mcap.writer import CompressionType, Writer
 
 from kerbsight_runtime.calibration import rig_from_document
 from kerbsight_runtime.calibration.ros import camera_infos
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.loop.turn import Turn
+from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.recording import messages
-from kerbsight_runtime.recording.format import SCENE, SETUP, TURN, FrameNote, Setup, ShotNote, TurnNote
-from kerbsight_runtime.scene.json_form import scene_to_json
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.recording.format import (
+    CYCLE,
+    SCENE,
+    SETUP,
+    CameraRecord,
+    CycleRecord,
+    FrameRecord,
+    Setup,
+)
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.scene import Scene
+from kerbsight_runtime.types.scene_json import scene_to_json
 
 CHUNK_BYTES = 4 * 2**20
 SIDES = ("left", "right")
@@ -50,6 +58,8 @@ class Spool:
 
 
 class RecordingFile:
+    """The writer of one recording's messages."""
+
     def __init__(self, path: Path, setup: Setup, epoch_ns: int) -> None:
         """`epoch_ns` turns the loop's times into the calendar times that viewers show."""
         self._disk = io.FileIO(path, "x")
@@ -60,27 +70,27 @@ class RecordingFile:
         self._channels: dict[str, int] = {}
         self._infos = [camera_infos(rig_from_document(path, each.rig)) for each in setup.cameras]
 
-    def add(self, turn: Turn, scene: Scene) -> None:
-        stamp_ns = turn.captured_ns + self._epoch_ns
+    def add(self, cycle: CycleInput, scene: Scene) -> None:
+        stamp_ns = cycle.captured_ns + self._epoch_ns
         if SETUP not in self._channels:
-            self._put(SETUP, stamp_ns, messages.string(self._setup.model_dump_json()))
-        shots = [
-            ShotNote(
-                frame=self._put_frame(camera, shot.frame) if shot.frame else None,
-                faults=shot.faults,
-                state=shot.state,
-                alignment=shot.alignment,
+            self._put(SETUP, stamp_ns, messages.string(self._setup.to_json()))
+        cameras = [
+            CameraRecord(
+                frame=self._put_frame(camera, given.frame) if given.frame else None,
+                faults=given.faults,
+                state=given.state,
+                alignment=given.alignment,
             )
-            for camera, shot in enumerate(turn.shots)
+            for camera, given in enumerate(cycle.cameras)
         ]
-        if turn.state:
-            measured_ns = turn.state.measured_ns + self._epoch_ns
-            self._put("/vehicle/twist", stamp_ns, messages.twist(measured_ns, turn.state))
-            self._put("/vehicle/attitude", stamp_ns, messages.attitude(measured_ns, turn.state))
-        self._put("/scan", stamp_ns, messages.scan(stamp_ns, scene.sectors))
+        if cycle.state:
+            measured_ns = cycle.state.measured_ns + self._epoch_ns
+            self._put("/vehicle/twist", stamp_ns, messages.twist(measured_ns, cycle.state))
+            self._put("/vehicle/attitude", stamp_ns, messages.attitude(measured_ns, cycle.state))
+        self._put("/scan", stamp_ns, messages.scan(stamp_ns, scene))
         self._put(SCENE, stamp_ns, messages.string(json.dumps(scene_to_json(scene), separators=(",", ":"))))
-        note = TurnNote.model_validate(vars(turn) | {"shots": shots})
-        self._put(TURN, stamp_ns, messages.string(note.model_dump_json()))
+        record = CycleRecord.model_validate(vars(cycle) | {"cameras": cameras})
+        self._put(CYCLE, stamp_ns, messages.string(record.to_json()))
 
     def save(self, everything: bool) -> None:
         """Hand the disk the chunks that are full or, with `everything`, the open one too."""
@@ -94,7 +104,7 @@ class RecordingFile:
             self._spool.drain()
             os.fsync(self._disk.fileno())
 
-    def _put_frame(self, camera: int, frame: Frame) -> FrameNote:
+    def _put_frame(self, camera: int, frame: Frame) -> FrameRecord:
         stamp_ns, topics = frame.captured_ns + self._epoch_ns, []
         parts: list[bytes | np.ndarray] = [*frame.jpegs] or [frame.left]
         if frame.right is not None and not frame.jpegs:
@@ -112,7 +122,7 @@ class RecordingFile:
             self._put(topic, stamp_ns, message)
             topics.append(topic)
         layout = frame.layout if frame.jpegs else "mono"
-        return FrameNote(captured_ns=frame.captured_ns, index=frame.index, topics=topics, layout=layout)
+        return FrameRecord(captured_ns=frame.captured_ns, index=frame.index, topics=topics, layout=layout)
 
     def _put(self, topic: str, stamp_ns: int, message: messages.Message) -> None:
         if message.kind not in self._schemas:

@@ -1,4 +1,4 @@
-"""What a recording holds beside its images: one setup, then one note for each turn of the loop."""
+"""What a recording holds beside its images: one setup, then one record for each cycle of the loop."""
 
 from __future__ import annotations
 
@@ -9,21 +9,26 @@ import cv2
 import numpy as np
 from pydantic import BaseModel, Field
 
-from kerbsight_runtime.alignment import Alignment
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.frame import Layout
-from kerbsight_runtime.identity.places import Feet
-from kerbsight_runtime.loop.turn import Cue
-from kerbsight_runtime.optics import Size
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.camera.alignment import Alignment
+from kerbsight_runtime.loop.cycle import InferenceRecord
+from kerbsight_runtime.reid.places import GroundPlaneLocator
 from kerbsight_runtime.sources.pixels import decode_compressed
+from kerbsight_runtime.types.frame import Layout
+from kerbsight_runtime.types.optics import Size
 from kerbsight_runtime.vehicle import Mount, VehicleState
 
 VERSION = 1
-SETUP, SCENE, TURN = "/kerbsight/setup", "/kerbsight/scene", "/kerbsight/turn"
+SETUP = "/kerbsight/setup"
+SCENE = "/kerbsight/scene"
+CYCLE = "/kerbsight/turn"
 
 
-class Stored(BaseModel, ser_json_inf_nan="constants"):
-    pass
+class Stored(BaseModel, ser_json_inf_nan="constants", populate_by_name=True):
+    """A JSON message. An alias is a field's key in the file."""
+
+    def to_json(self) -> str:
+        return self.model_dump_json(by_alias=True)
 
 
 class CameraSetup(Stored):
@@ -31,7 +36,7 @@ class CameraSetup(Stored):
     mount: Mount | None
     period_ns: int = Field(gt=0)
     body_png: str | None = None  # the mask, in Base64
-    feet: Feet | None = None
+    locator: GroundPlaneLocator | None = Field(default=None, alias="feet")
 
     def body(self, size: Size) -> np.ndarray | None:
         if self.body_png is None:
@@ -54,26 +59,26 @@ class Setup(Stored):
     paced: bool
 
 
-class FrameNote(Stored):
+class FrameRecord(Stored):
     captured_ns: int
     index: int
     topics: list[str] = Field(min_length=1, max_length=2)
     layout: Layout
 
 
-class ShotNote(Stored):
-    frame: FrameNote | None
+class CameraRecord(Stored):
+    frame: FrameRecord | None
     faults: tuple[str, ...]
     state: VehicleState | None
     alignment: Alignment | None
 
 
-class TurnNote(Stored):
-    """The last message of its turn, so a turn that has one is whole."""
+class CycleRecord(Stored):
+    """A CycleInput without its images. It is its cycle's last message, so a cycle that has one is whole."""
 
     number: int
     captured_ns: int
     expires_ns: int
-    shots: list[ShotNote]
+    cameras: list[CameraRecord] = Field(alias="shots")
     state: VehicleState | None
-    cues: dict[str, Cue]
+    inferences: dict[str, InferenceRecord] = Field(alias="cues")

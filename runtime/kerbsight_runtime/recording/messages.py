@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.scene.types import BEARINGS_RAD, SECTOR_RAD, Sectors, SectorState
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.mapping import laser_scan
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import VehicleState
 
 _HEADER = "std_msgs/Header header"
@@ -100,14 +101,13 @@ def attitude(stamp_ns: int, state: VehicleState) -> Message:
     return _stamped("geometry_msgs/Vector3Stamped", stamp_ns, BODY_FRAME).put("d", *values)
 
 
-def scan(stamp_ns: int, sectors: Sectors) -> Message:
-    """A scan cannot say how far a sector is clear, so it shows a return where the measured ground ends."""
-    ranges = np.where(sectors.clear_m >= sectors.max_range_m, np.inf, sectors.clear_m)
-    ranges = np.where(sectors.state == SectorState.OBSTACLE, sectors.range_m, ranges)
-    ranges = np.where(sectors.state == SectorState.UNKNOWN, np.nan, ranges)
+def scan(stamp_ns: int, scene: Scene) -> Message:
+    """The scan that `ros2://` publishes for this scene."""
+    ranges_m, angles_rad = laser_scan.ranges_m(scene), laser_scan.ANGLES_RAD
     message = _stamped("sensor_msgs/LaserScan", stamp_ns, BODY_FRAME)
-    message.put("f", BEARINGS_RAD[0], BEARINGS_RAD[-1], SECTOR_RAD, 0, 0, 0, sectors.max_range_m)
-    return message.put("I", len(ranges)).put("f", *ranges.tolist()).put("I", 0)
+    message.put("f", angles_rad[0], angles_rad[-1], laser_scan.BEAM_RAD, 0, 0)
+    message.put("f", laser_scan.RANGE_MIN_M, scene.sectors.max_range_m)
+    return message.put("I", len(ranges_m)).put("f", *ranges_m.tolist()).put("I", 0)
 
 
 def _or_nan(*values: float | None) -> list[float]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerbsight_runtime import _render
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim.world import GROUND_KINDS, Kind, World
 from kerbsight_runtime.vehicle import Mount, rotation

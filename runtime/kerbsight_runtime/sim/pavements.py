@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kerbsight_runtime.results import Segmentation
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim import solids as make
 from kerbsight_runtime.sim.camera import Pose, Rendering, render
 from kerbsight_runtime.sim.trials import RIG, ROVER, Draw, Trial
 from kerbsight_runtime.sim.world import Kind, Material, Solid
+from kerbsight_runtime.types.results import Segmentation
 from kerbsight_runtime.vehicle import Mount, rotation
 
 CLASS_NAMES = ("sky", "pavement", "road", "grass", "kerb", "wall", "obstacle")

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from pydantic import BaseModel, Field
 
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim import Pose, Sensor, pavement, render
 from kerbsight_runtime.sources.playback import Playback

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.scene.types import AHEAD, BEARINGS_RAD, SECTOR_COUNT, SECTOR_RAD
 from kerbsight_runtime.sim.camera import Pose, Rendering, camera_in_world
 from kerbsight_runtime.sim.world import Solid
+from kerbsight_runtime.types.scene import AHEAD, BEARINGS_RAD, SECTOR_COUNT, SECTOR_RAD
 from kerbsight_runtime.vehicle import Mount, rotation
 
 

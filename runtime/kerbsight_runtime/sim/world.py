@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 Colour = tuple[float, float, float]  # blue, green, red; 0 to 255
 

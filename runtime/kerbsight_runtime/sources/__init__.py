@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pkgutil import resolve_name
 
-from kerbsight_runtime.addresses import scheme_of
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.protocols import Source
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.plugins import Registry
 from kerbsight_runtime.sources.options import paths_of
 from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.types.protocols import Source
 
 # By scheme. An address without one is a path.
 SOURCES = {
@@ -24,10 +25,14 @@ FOLDER = "kerbsight_runtime.sources.folder:FolderSource"
 BAG = "kerbsight_runtime.sources.bag:BagSource"
 VIDEO = "kerbsight_runtime.sources.video:VideoSource"
 PUSHED = "push"
+REGISTRY = Registry("kerbsight.sources", SOURCES)
 
 
 def is_path(address: str) -> bool:
-    return scheme_of(address) not in (*SOURCES, PUSHED) and "://" not in address
+    scheme = scheme_of(address)
+    if scheme == PUSHED or "://" in address:
+        return False
+    return "/" in scheme or scheme not in REGISTRY  # a slash spares the search for entry points
 
 
 def make_source(request: SourceRequest) -> Source:
@@ -36,10 +41,13 @@ def make_source(request: SourceRequest) -> Source:
     if scheme == PUSHED:
         raise InputError(f"{request.address}: only Python can push frames; give Pipeline a ks.PushedCamera")
     try:
-        kind = _kind_of_path(request.address) if is_path(request.address) else SOURCES.get(scheme)
-        if kind is None:
-            raise InputError(f"{scheme}://: not a known kind of source (a path, {', '.join(SOURCES)})")
-        source: Source = resolve_name(kind)(request)
+        if is_path(request.address):
+            kind = resolve_name(_kind_of_path(request.address))
+        elif scheme in REGISTRY:
+            kind = REGISTRY.load(scheme)
+        else:
+            raise InputError(f"{scheme}://: not a known kind of source (a path, {', '.join(REGISTRY)})")
+        source: Source = kind(request)
     except OSError as error:
         raise InputError(f"{error.filename or request.name}: {error.strerror}") from error
     return source

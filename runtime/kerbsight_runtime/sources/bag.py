@@ -16,18 +16,18 @@ from typing import Any
 
 import numpy as np
 
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.calibration import rig_from_camera_infos
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import image_size
-from kerbsight_runtime.optics import Size
-from kerbsight_runtime.recording.reader import Entry, read_entries, read_topics
+from kerbsight_runtime.sources.mcap_reader import Entry, read_entries, read_topics
 from kerbsight_runtime.sources.options import PairOptions, path_options, paths_of
 from kerbsight_runtime.sources.pairing import Capture, Pairer
 from kerbsight_runtime.sources.pixels import decode_message
 from kerbsight_runtime.sources.playback import Stream
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.sources.views import Views, to_views
+from kerbsight_runtime.types.optics import Size
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 INFO_TYPE = "sensor_msgs/msg/CameraInfo"

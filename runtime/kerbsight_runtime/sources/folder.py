@@ -11,16 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import read_text
-from kerbsight_runtime.images import image_size, read_image, read_pair
-from kerbsight_runtime.optics import Size
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import read_text
+from kerbsight_runtime.base.images import image_size, read_image, read_pair
 from kerbsight_runtime.sources.listing import list_frames
 from kerbsight_runtime.sources.options import FileOptions, path_options, paths_of
 from kerbsight_runtime.sources.playback import Playback
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.sources.views import Views, to_views
+from kerbsight_runtime.types.optics import Size
 
 DEFAULT_FPS = 10
 MAX_PERIOD_NS = 10 * NS_PER_S

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import libgst
 from kerbsight_runtime.sources.libgst import gst
 from kerbsight_runtime.sources.live import check_mode

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field
 
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import v4l2_modes
 from kerbsight_runtime.sources.gst_device import HEAD, GstDevice, parse
 from kerbsight_runtime.sources.libgst import INSTALL, gst, has_element, text_property

@@ -12,7 +12,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 INSTALL = "sudo apt install gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-libav"
 STATE_NULL, STATE_PAUSED, STATE_PLAYING = 1, 3, 4

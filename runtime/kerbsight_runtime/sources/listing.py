@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import list_images
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import list_images
 
 LAYOUTS = (
     ("image_0", "image_1"),

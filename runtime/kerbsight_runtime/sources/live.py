@@ -10,19 +10,21 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Protocol
 
+from kerbsight_runtime.base.clock import NS_PER_S, Clock, MonotonicClock
+from kerbsight_runtime.base.errors import InputError, KerbsightError
+from kerbsight_runtime.base.images import image_size
+from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.calibration.file import UnknownSize
-from kerbsight_runtime.clock import NS_PER_S, Clock, MonotonicClock
-from kerbsight_runtime.errors import InputError, KerbsightError
-from kerbsight_runtime.frame import Frame, Layout
-from kerbsight_runtime.images import image_size
-from kerbsight_runtime.optics import Size
-from kerbsight_runtime.passwords import without_passwords
-from kerbsight_runtime.protocols import CaptureStatus
 from kerbsight_runtime.sources.options import LiveOptions
 from kerbsight_runtime.sources.pairing import Capture, Pairer
 from kerbsight_runtime.sources.pixels import DamagedImage
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.sources.views import to_views, view_size
+from kerbsight_runtime.types import faults
+from kerbsight_runtime.types.faults import Fault
+from kerbsight_runtime.types.frame import Frame, Layout
+from kerbsight_runtime.types.optics import Size
+from kerbsight_runtime.types.protocols import CaptureStatus
 
 DEFAULT_FPS = 30
 POLL_S = 0.1
@@ -105,13 +107,14 @@ class Mailbox:
             )
         return None
 
-    def fail(self, error: Exception, fault: str = "disconnected") -> None:
+    def fail(self, error: Exception, fault: Fault = faults.DISCONNECTED) -> None:
         """A wrong request ends a run that has not yet begun. Nothing ends one that has."""
         cause = without_passwords(getattr(error, "strerror", None) or str(error) or type(error).__name__)
         refused = isinstance(error, InputError)
         with self._changed:
-            self.status.fault, self.status.last_error = "wrong_mode" if refused else fault, cause
-            matter = fault if fault == "skew" else cause  # a skew's size changes all the time
+            self.status.fault = faults.WRONG_MODE if refused else fault
+            self.status.last_error = cause
+            matter = fault if fault == faults.SKEW else cause  # a skew's size changes all the time
             news = matter not in self._said
             self._said.add(matter)
             if refused and not self._delivered:
@@ -222,4 +225,4 @@ class LiveSource(Mailbox, ABC):
         if captures:
             self.offer(captures)
         elif complaint:
-            self.fail(KerbsightError(complaint), "skew")
+            self.fail(KerbsightError(complaint), faults.SKEW)

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.frame import Layout
-from kerbsight_runtime.yaml_file import ModelT
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.yaml_file import ModelT
+from kerbsight_runtime.types.frame import Layout
 
 MAX_SIDE_PX = 16384
 

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 # Bytes a pixel, and the conversion. OpenCV names a Bayer pattern by its second row.
 ENCODINGS: dict[str, tuple[int, int | None]] = {

@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.protocols import EndOfSource
+from kerbsight_runtime.base.clock import Clock
 from kerbsight_runtime.sources.views import Views
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.protocols import EndOfSource
 
 ItemT = TypeVar("ItemT")
 

@@ -6,12 +6,11 @@ import time
 
 import numpy as np
 
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sources.live import Mailbox
 from kerbsight_runtime.sources.pairing import Capture
-from kerbsight_runtime.sources.request import nominal_rig
 from kerbsight_runtime.sources.views import to_views
 from kerbsight_runtime.vehicle import Mount
 
@@ -25,7 +24,8 @@ class PushedCamera(Mailbox):
         if not 0.1 <= fps <= 1000:
             raise InputError(f"fps must be from 0.1 to 1000, not {fps}")
         super().__init__("push", "mono", fps)
-        self.rig, self.view_size = rig or nominal_rig(None), rig.raw.size if rig else None
+        self.rig = rig or StereoRig.single_camera()
+        self.view_size = None if self.rig.single else self.rig.raw.size
         self.mount: Mount | None = None
 
     def push(self, left: np.ndarray, right: np.ndarray | None = None, captured_ns: int | None = None) -> None:
@@ -34,7 +34,7 @@ class PushedCamera(Mailbox):
         captured_ns = now_ns if captured_ns is None else int(captured_ns)
         if not 0 <= now_ns - captured_ns <= MAX_AGE_NS:
             raise InputError("captured_ns must be a recent time on the clock of time.monotonic_ns()")
-        if (right is None) != (self.view_size is None):
+        if (right is None) != self.rig.single:
             raise InputError("a PushedCamera takes two views if it has a rig, and one if it has none")
         images = [np.array(each, order="C") for each in (left, right) if each is not None]
         for image in images:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.calibration import Hints, load_rig, load_single
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.frame import Layout
-from kerbsight_runtime.optics import Size
-from kerbsight_runtime.passwords import without_passwords
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.frame import Layout
+from kerbsight_runtime.types.optics import Size
 from kerbsight_runtime.vehicle import Mount, Vehicle
-
-
-def nominal_rig(size: Size | None) -> StereoRig:
-    """For a camera that measures nothing. It only says which sectors that camera leaves unknown."""
-    return replace(StereoRig.ideal(size or (640, 480), math.radians(90), 0.1), single=True)
 
 
 @dataclass(frozen=True)
 class SourceRequest:
+    """One camera's address and settings, from which a source is made."""
+
     address: str = field(repr=False)
     calibration: Path | None = None  # None: the source finds its own
     mount: Mount | None = None
@@ -53,7 +49,7 @@ class SourceRequest:
         if self.calibration and not (stereo or self.calibrating):
             return load_single(self.calibration, size, self.hints)
         if self.calibrating or not stereo:
-            return nominal_rig(size)
+            return StereoRig.single_camera(size)
         if (path := self.calibration or default) is None:
             raise InputError(
                 f"{self.name}: stereo needs a calibration; name one with --calib, "

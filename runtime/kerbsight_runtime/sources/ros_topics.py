@@ -12,11 +12,11 @@ from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
-from kerbsight_runtime.addresses import options_of
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError, KerbsightError
+from kerbsight_runtime.base.ros import Node, ros, ros_name
 from kerbsight_runtime.calibration import rig_from_camera_infos
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError, KerbsightError
-from kerbsight_runtime.ros import Node, ros, ros_name
 from kerbsight_runtime.sources.live import POLL_S, START_TIMEOUT_S, LiveSource, check_mode
 from kerbsight_runtime.sources.options import LiveOptions
 from kerbsight_runtime.sources.pairing import Capture

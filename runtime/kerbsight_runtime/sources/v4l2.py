@@ -12,10 +12,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from kerbsight_runtime.addresses import options_of
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.optics import Size
+from kerbsight_runtime.base.addresses import options_of
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import videodev as v
 from kerbsight_runtime.sources.live import FPS_TOLERANCE, LiveSource, check_mode
 from kerbsight_runtime.sources.options import SensorOptions
@@ -24,6 +23,7 @@ from kerbsight_runtime.sources.pixels import decode_compressed, decode_pixels
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.sources.v4l2_modes import captures_video, list_modes
 from kerbsight_runtime.sources.views import whole_size
+from kerbsight_runtime.types.optics import Size
 
 # In the order of choice: what needs no decoding and loses nothing comes first.
 FORMATS = {

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kerbsight_runtime.optics import Size, size_text
 from kerbsight_runtime.sources import videodev as v
+from kerbsight_runtime.types.optics import Size, size_text
 
 DEVICES = Path("/dev")
 MAX_ENTRIES = 256

@@ -13,14 +13,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import image_size
-from kerbsight_runtime.optics import Size
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.sources.options import FileOptions, path_options, paths_of
 from kerbsight_runtime.sources.playback import Stream
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.sources.views import Views, to_views
+from kerbsight_runtime.types.optics import Size
 
 
 class VideoSource(Stream):

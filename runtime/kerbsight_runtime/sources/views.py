@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.frame import Layout
-from kerbsight_runtime.images import image_size, to_grey
-from kerbsight_runtime.optics import Size, size_text
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import image_size, to_grey
+from kerbsight_runtime.types.frame import Layout
+from kerbsight_runtime.types.optics import Size, size_text
 
 Views = tuple[np.ndarray, np.ndarray | None]
 _ACROSS, _DOWN = ("side-by-side", "right-left"), ("top-bottom", "bottom-top")

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from kerbsight_runtime import _stereo
+from kerbsight_runtime.base.errors import GateError, InputError
+from kerbsight_runtime.base.images import packed, to_grey
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
 from kerbsight_runtime.cuda.choice import stereo_backend
-from kerbsight_runtime.cuda.stereo import CudaMatcher
 from kerbsight_runtime.cuda.transfer import adopted, to_host
-from kerbsight_runtime.errors import GateError, InputError
-from kerbsight_runtime.images import packed, to_grey
-from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.stereo import polish
+from kerbsight_runtime.stereo.cuda_matcher import CudaMatcher
 from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
+from kerbsight_runtime.types.results import Disparity
 
 DISPARITY_LIMITS = (16, 1024)
 MAX_SIDE_PX = 16384

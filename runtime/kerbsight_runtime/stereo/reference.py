@@ -12,9 +12,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP, ONE
 from kerbsight_runtime.stereo.tuning import TUNING as T
+from kerbsight_runtime.types.results import Disparity
 
 Array = np.ndarray
 Step = Callable[[Array, Array, tuple, tuple], Array]  # own costs, neighbour's, and the places of the two

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.stereo import edges, polish
 from kerbsight_runtime.stereo.tuning import ACROSS_BY_STEP, DOWN_BY_STEP
 

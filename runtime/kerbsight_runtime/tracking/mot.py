@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_text, write_bytes
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_text, write_bytes
 from kerbsight_runtime.tracking.tracker import MAX_BOXES, Tracker, Tuning
+from kerbsight_runtime.types.results import Detections
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_FRAME = 10**8

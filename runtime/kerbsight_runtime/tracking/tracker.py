@@ -8,10 +8,10 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from kerbsight_runtime import _tracking
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.results import Detections
-from kerbsight_runtime.tracking.flow import Glimpse, seen_warp
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.motion.flow import Thumbnail, estimate_warp
+from kerbsight_runtime.types.results import Detections
 
 MAX_BOXES = 2000  # in one frame
 
@@ -63,7 +63,7 @@ class Tracker:
         self._assign, self._ids = linear_sum_assignment, ids or IdSource()
         self._tracks = _tracking.Tracks(astuple(tuning))
         self._last_ns: int | None = None
-        self._glimpse: Glimpse | None = None
+        self._thumbnail: Thumbnail | None = None
 
     def __call__(
         self,
@@ -81,9 +81,9 @@ class Tracker:
         xyxy, scores, class_ids = _arrays(detections)
         if warp is not None and (np.shape(warp) != (3, 3) or not np.isfinite(warp).all()):
             raise InputError(f"a warp is a finite 3x3 matrix, not {np.asarray(warp).tolist()!s:.80}")
-        before, self._glimpse = self._glimpse, None if image is None else Glimpse(image, xyxy)
-        if warp is None and before and self._glimpse:
-            warp = seen_warp(before, self._glimpse)
+        before, self._thumbnail = self._thumbnail, None if image is None else Thumbnail(image, xyxy)
+        if warp is None and before and self._thumbnail:
+            warp = estimate_warp(before, self._thumbnail)
         self._last_ns = int(captured_ns)
 
         rows = None if warp is None else np.ravel(warp).tolist()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from kerbsight_runtime.scene.projection import Projection
+from kerbsight_runtime.camera.projection import Projection
 
 DISPARITY_NOISE_PX = 0.2
 DEPTH_NOISE_M = 0.015  # the surface that is measured shifts as the box does
@@ -87,7 +87,7 @@ class Velocities:
     def measure(self, ids: np.ndarray, xyxy: np.ndarray, position_m: np.ndarray, view: Projection) -> Courses:
         rows = np.flatnonzero((ids >= 0) & np.isfinite(position_m).all(1))
         axes = _face_axes(view)
-        seen = _first_sight(ids[rows], xyxy[rows].astype(float), position_m[rows].astype(float), view)
+        seen = _initial_filters(ids[rows], xyxy[rows].astype(float), position_m[rows].astype(float), view)
         known = seen[rows[:0]] if self._filters is None else self._filters
         old, again = np.nonzero(known.ids[:, None] == seen.ids)
         corrected, restart = self._correct(known[old], seen[again], axes)
@@ -150,7 +150,7 @@ def _face_axes(view: Projection) -> np.ndarray:
     return axes
 
 
-def _first_sight(ids: np.ndarray, xyxy: np.ndarray, position_m: np.ndarray, view: Projection) -> _Filters:
+def _initial_filters(ids: np.ndarray, xyxy: np.ndarray, position_m: np.ndarray, view: Projection) -> _Filters:
     """Filters that know this frame alone. Depth errs along the ray, and a box's centre across it."""
     rig, turn = view.rig, view.pose.optical_to_body
     ray_m = position_m - view.pose.position_m

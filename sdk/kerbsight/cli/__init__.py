@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import importlib
 import logging
-import signal
 import sys
-from typing import Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
-from kerbsight_runtime.errors import InputError, KerbsightError
-from kerbsight_runtime.passwords import without_passwords
+import kerbsight
+from kerbsight_runtime.base.errors import InputError, KerbsightError, is_out_of_memory
+from kerbsight_runtime.base.passwords import without_passwords
 
 COMMANDS: list[str] = [
     "demo",
@@ -36,24 +36,44 @@ COMMANDS: list[str] = [
 _UsageError: Any = typer.BadParameter.__base__
 
 
-def main() -> None:
+def build_app() -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Trained models and a stereo camera in, a vehicle's controller out.")(lambda: None)
+    app.callback()(_options)
     for name in COMMANDS:
         app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
+    return app
+
+
+def run_command(words: list[str]) -> int:
+    """Run one command line, and return its exit status."""
     logging.basicConfig(format="kerbsight: %(message)s")
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="kerbsight", standalone_mode=False)
+        return build_app()(words or ["--help"], prog_name="kerbsight", standalone_mode=False) or 0
     except KerbsightError as error:
-        _fail(str(error), error.exit_status)
+        if is_out_of_memory(error):
+            raise  # the file that it names is not to blame
+        return _fail(str(error), error.exit_status)
     except _UsageError as error:
         command = error.ctx.command_path if error.ctx else "kerbsight"
-        _fail(f"{error.format_message()} (see {command} --help)", InputError.exit_status)
+        return _fail(f"{error.format_message()} (see {command} --help)", InputError.exit_status)
     except typer.Abort:
-        status = 128 + signal.SIGINT
-    sys.exit(status)
+        raise KeyboardInterrupt from None
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("kerbsight", kerbsight.__version__)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Trained models and a stereo camera in, a vehicle's controller out."""
+
+
+def _fail(message: str, status: int) -> int:
     print("kerbsight:", without_passwords(" ".join(message.splitlines())), file=sys.stderr)
-    sys.exit(status)
+    return status

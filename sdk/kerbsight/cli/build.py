@@ -34,7 +34,7 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Build a model's TensorRT engine for this GPU, check it against FP32's answers, and keep it."""
-    from kerbsight.building import build
+    from kerbsight.tools.building import build
 
     with show_progress() as progress:
         report = build(

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
-from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.base.errors import InputError, KerbsightError
 
 MAX_RMS_PX = 1.0
 GOOD_COVERAGE = 0.6
@@ -44,13 +44,13 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Calibrate a stereo camera from views of a chessboard or ChArUco board."""
-    from kerbsight import calibrating
     from kerbsight.cli.progress import show_progress
-    from kerbsight.pictures.calibration import draw_calibration
+    from kerbsight.draw.calibration import draw_calibration
+    from kerbsight.tools import calibrating
+    from kerbsight_runtime.base.images import write_image
+    from kerbsight_runtime.base.passwords import without_passwords
     from kerbsight_runtime.calibration.board import Board
     from kerbsight_runtime.calibration.solve import solve
-    from kerbsight_runtime.images import write_image
-    from kerbsight_runtime.passwords import without_passwords
 
     if not (grid := re.fullmatch(r"\s*(\d{1,3})\s*[xX×,]\s*(\d{1,3})\s*", board)):
         raise InputError(f"--board {board}: expected columns and rows, such as 9x6")

@@ -22,8 +22,8 @@ RectifiedFlag = Annotated[
 
 
 def hints_of(baseline_m: float | None, resized_from: str | None, rectified: bool) -> Hints:
+    from kerbsight_runtime.base.yaml_file import validate
     from kerbsight_runtime.calibration import Hints
     from kerbsight_runtime.sources.options import LiveOptions
-    from kerbsight_runtime.yaml_file import validate
 
     return Hints(baseline_m, validate({"size": resized_from}, LiveOptions, "--resized-from").size, rectified)

@@ -18,7 +18,7 @@ def command(
     """Drive down a rendered pavement through the real pipeline, and write a page about it."""
     from kerbsight.demo.drive import drive
     from kerbsight.demo.page import render_page
-    from kerbsight_runtime.files import atomic_path
+    from kerbsight_runtime.base.files import atomic_path
 
     page = out / "index.html"
     with atomic_path(page) as temporary, stderr.status("Driving down a rendered pavement"):

@@ -11,13 +11,13 @@ from kerbsight.cli.calibration_options import BaselineOption, RectifiedFlag, Res
 from kerbsight.cli.model_options import Preset, StereoModel
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 if TYPE_CHECKING:
-    from kerbsight.depth import PairMatcher
-    from kerbsight_runtime.protocols import Source
+    from kerbsight.tools.depth import PairMatcher
     from kerbsight_runtime.reconstruction.fusion import CloudFusion
     from kerbsight_runtime.rig import StereoRig
+    from kerbsight_runtime.types.protocols import Source
 
 Report = tuple[str, dict[str, Any]]  # a line of text, and the facts
 
@@ -43,13 +43,13 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Write a pair's disparity, depth, cloud, mesh and picture, or fuse a sequence into one cloud."""
-    from kerbsight.depth import PairMatcher
+    from kerbsight.tools.depth import PairMatcher
+    from kerbsight_runtime.base.images import image_size, read_pair
     from kerbsight_runtime.calibration import load_rig
-    from kerbsight_runtime.images import image_size, read_pair
+    from kerbsight_runtime.models.stereo_network import open_matcher
     from kerbsight_runtime.reconstruction.fusion import CloudFusion
     from kerbsight_runtime.sources import make_source
     from kerbsight_runtime.sources.request import SourceRequest
-    from kerbsight_runtime.stereo.network import open_matcher
 
     hints = hints_of(baseline_m, resized_from, rectified)
     matcher = open_matcher(stereo, max_disparity, threads, backend, preset)
@@ -72,8 +72,8 @@ def command(
 
 
 def _pair(paths: tuple[Path, Path], raw: Any, match: PairMatcher, rig: StereoRig | None, out: Path) -> Report:
-    from kerbsight.depth_files import write_depth_files
-    from kerbsight_runtime.images import image_size
+    from kerbsight.tools.depth_files import write_depth_files
+    from kerbsight_runtime.base.images import image_size
 
     try:
         pair = match(*raw)
@@ -93,7 +93,7 @@ def _pair(paths: tuple[Path, Path], raw: Any, match: PairMatcher, rig: StereoRig
 
 
 def _sequence(source: Source, poses: Path, match: PairMatcher, fusion: CloudFusion, out: Path) -> Report:
-    from kerbsight.depth import fuse_sequence
+    from kerbsight.tools.depth import fuse_sequence
 
     with show_progress() as progress:
         facts = fuse_sequence(source, poses, match, fusion, progress)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from kerbsight.cli.report import JsonFlag, print_json, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
 
@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Check this machine and a config, and say how to fix what is wrong."""
     from kerbsight.doctor import examine
-    from kerbsight.doctor.finding import Request
+    from kerbsight.doctor.result import Request
 
     settings = None
     if config:

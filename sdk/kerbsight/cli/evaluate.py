@@ -10,7 +10,7 @@ import typer
 from kerbsight.cli.model_options import Backend, ClassMap, Preset, StereoModel, Threads, parse_class_map
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 
 def command(
@@ -45,7 +45,7 @@ def command(
     from kerbsight_export.evaluation import evaluate
     from kerbsight_export.fog import METHODS
     from kerbsight_runtime.models.model import Model
-    from kerbsight_runtime.stereo.network import open_matcher
+    from kerbsight_runtime.models.stereo_network import open_matcher
 
     if stereo and data is None:
         model, data = "stereo", Path(model)

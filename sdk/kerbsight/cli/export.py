@@ -42,7 +42,7 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Turn a trained model into one ONNX file that carries its preset and the proof of its accuracy."""
-    from kerbsight.exporting import export
+    from kerbsight.tools.exporting import export
     from kerbsight_export.inputs import parse_size
     from kerbsight_export.report import describe
 

@@ -24,7 +24,7 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Erase an identity, or everything older than a date, from a database and from the run that uses it."""
-    from kerbsight.trajectories import VERSION, forget
+    from kerbsight.reid.trajectories import VERSION, forget
 
     erased = asdict(
         forget(database, identity=identity, track=track, track_id=track_id, run=run, before=before)

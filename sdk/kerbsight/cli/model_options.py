@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kerbsight_runtime.errors import InputError
+from kerbsight.pipeline.stages import MODEL_STAGES
+from kerbsight_runtime.base.errors import InputError
 
 Backend = Annotated[str, typer.Option(help="The back end; auto takes the best that is present.")]
 Preset = Annotated[str | None, typer.Option(help="Only for a TensorRT plan that was built elsewhere.")]
@@ -19,6 +22,24 @@ ClassMap = Annotated[
         metavar="MODEL=DATA", help="Pair one of the model's classes with one of the labels'. Repeatable."
     ),
 ]
+
+
+def with_stage_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one option for each model stage. They arrive in its `**models`."""
+    signature = inspect.signature(command, eval_str=True)
+    options = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[Path | None, typer.Option(help=text, rich_help_panel="Models")],
+        )
+        for name, (_, text) in MODEL_STAGES.items()
+    ]
+    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    command.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in own + options}
+    return command
 
 
 def parse_class_map(pairs: list[str] | None) -> dict[str, str]:

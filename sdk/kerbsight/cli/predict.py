@@ -9,7 +9,7 @@ import typer
 
 from kerbsight.cli.model_options import Backend, Preset, Threads
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 
 def command(
@@ -23,8 +23,8 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Run a model on one image or pair, and print and draw the result."""
-    from kerbsight.predictions import present
-    from kerbsight_runtime.images import read_image, read_pair, write_image
+    from kerbsight.tools.predictions import present
+    from kerbsight_runtime.base.images import read_image, read_pair, write_image
     from kerbsight_runtime.models.model import Model
 
     views = read_pair(*images) if len(images) == 2 else [read_image(path) for path in images]

@@ -11,7 +11,7 @@ import typer
 from kerbsight.cli.model_options import Backend, ClassMap, Threads, parse_class_map
 from kerbsight.cli.progress import LOG_INTERVAL_S
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
-from kerbsight_runtime.errors import GateError, InputError
+from kerbsight_runtime.base.errors import GateError, InputError
 
 
 def command(
@@ -57,7 +57,7 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Measure a model's latency, or a config's from capture to the last byte on the wire."""
-    from kerbsight.profiling.records import Profile
+    from kerbsight.profiling.reports import Profile
     from kerbsight.profiling.saving import check_folder
 
     options = _given(

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kerbsight.cli.calibration_options import BaselineOption, RectifiedFlag, ResizedFromOption, hints_of
-from kerbsight.cli.model_options import StereoModel
+from kerbsight.cli.model_options import StereoModel, with_stage_options
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
-from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.base.errors import InputError, KerbsightError
 
 if TYPE_CHECKING:
     from kerbsight.config import Config
-    from kerbsight.pipeline import Pipeline
-    from kerbsight_runtime.scene.types import Scene
+    from kerbsight.pipeline.pipeline import Pipeline
+    from kerbsight_runtime.types.scene import Scene
 
 
+@with_stage_options
 def command(
     config: Annotated[Path | None, typer.Argument(help="A robot.yaml. Options replace its values.")] = None,
     source: Annotated[
@@ -29,11 +30,6 @@ def command(
     baseline_m: BaselineOption = None,
     resized_from: ResizedFromOption = None,
     rectified: RectifiedFlag = False,
-    detector: Annotated[Path | None, typer.Option(help="An exported detection model.")] = None,
-    segmenter: Annotated[Path | None, typer.Option(help="An exported segmentation model.")] = None,
-    embedder: Annotated[
-        Path | None, typer.Option(help="An exported embedding model, for identities.")
-    ] = None,
     database: Annotated[Path | None, typer.Option(help="An SQLite file to store identities in.")] = None,
     walkable: Annotated[
         str | None, typer.Option(help="The segmenter's classes to drive on, as in sidewalk,terrain.")
@@ -60,13 +56,13 @@ def command(
         bool, typer.Option("--allow-replay", help="Let a file or sim reach a controller beyond this machine.")
     ] = False,
     json: JsonFlag = False,
+    **models: Path | None,
 ) -> None:
     """Turn stereo frames into scenes, and send them to controllers and logs."""
-    from kerbsight.pipeline import Pipeline
+    from kerbsight.pipeline.pipeline import Pipeline
 
     camera = {"source": source, "calibration": calib, **asdict(hints_of(baseline_m, resized_from, rectified))}
-    models = {"detector": detector, "segmenter": segmenter, "embedder": embedder, "stereo": stereo}
-    settings = _settings(config, camera, models)
+    settings = _settings(config, camera, models | {"stereo": stereo})
     settings.database = database or settings.database
     if walkable is not None:
         if settings.segmenter is None:
@@ -98,7 +94,7 @@ def command(
 
 
 def _settings(path: Path | None, camera: dict[str, Any], models: dict[str, Path | None]) -> Config:
-    from kerbsight.config import CameraConfig, Config, EmbedderConfig, ModelConfig, SegmenterConfig
+    from kerbsight.config import CameraConfig, Config
 
     given = {key: value for key, value in camera.items() if value}
     if path:
@@ -112,10 +108,7 @@ def _settings(path: Path | None, camera: dict[str, Any], models: dict[str, Path 
         raise InputError(f"{path}: has several cameras, so --source and --calib do not say which is meant")
     config.cameras = [each.model_copy(update=given) for each in config.cameras]
     for name, model in models.items():
-        if model:
-            kind = {"segmenter": SegmenterConfig, "embedder": EmbedderConfig}.get(name, ModelConfig)
-            section = getattr(config, name) or kind(model=model)
-            setattr(config, name, section.model_copy(update={"model": model}))
+        config.set_model(name, model)
     return config
 
 
@@ -133,7 +126,7 @@ def _follow(pipeline: Pipeline, limit: int | None) -> None:
 
 
 def _describe(scene: Scene) -> str:
-    from kerbsight_runtime.scene.types import AHEAD
+    from kerbsight_runtime.types.scene import AHEAD
 
     sectors = scene.sectors
     return f"{sectors.state[AHEAD]} ahead, {sectors.clear_m[AHEAD]:.1f} m free, {len(scene.objects)} objects"
@@ -154,10 +147,10 @@ def _report(pipeline: Pipeline, json: bool) -> None:
         stdout.print(f"replay: {replay['missing']} scenes missing in {replay['gaps']} gaps{differing}")
     for name, count in report["faults"].items():
         stdout.print(f"fault {name}: {count} scenes")
-    for name, tally in report["outputs"].items():
-        extras = "".join(f", {tally[key]} {key}" for key in ("stops", "dropped", "errors") if tally[key])
+    for name, stats in report["outputs"].items():
+        extras = "".join(f", {stats[key]} {key}" for key in ("stops", "dropped", "errors") if stats[key])
         what = "sightings" if name.startswith("database:") else "scenes"
-        stdout.print(f"{name}: {tally['done']} {what}{extras}")
+        stdout.print(f"{name}: {stats['done']} {what}{extras}")
     for stage, ms in report["stages_ms"].items():
         stdout.print(f"  {stage:<17}{ms['median']:7.1f} ms median {ms['max']:7.1f} ms max")
 
@@ -177,7 +170,7 @@ def _report_camera(camera: dict[str, Any]) -> None:
 
 def _fail_on_losses(pipeline: Pipeline) -> None:
     """A log with a gap, or a camera, output or model that never worked, is a failed run."""
-    counters = pipeline.counters
+    metrics = pipeline.metrics
     logs = {output.name for output in pipeline.outputs if not output.controller}
     logs |= {pipeline.recorder.name} if pipeline.recorder else set()
     for camera in pipeline.report()["cameras"]:
@@ -185,15 +178,15 @@ def _fail_on_losses(pipeline: Pipeline) -> None:
             raise KerbsightError(
                 f"{camera['name']}: never gave a frame: {camera['last_error'] or 'no answer'}"
             )
-    if pipeline.video and pipeline.video.tally.errors:
-        raise KerbsightError(f"{pipeline.video.name}: {pipeline.video.tally.last_error}")
-    for name, tally in (counters.outputs | counters.models).items():
-        if name in logs and tally.done < counters.scenes:
-            lost = counters.scenes - tally.done
-            raise KerbsightError(f"{name}: {lost} scenes were not written: {tally.last_error or 'too slow'}")
-        if name.startswith("database:") and tally.dropped:
+    if pipeline.video and pipeline.video.stats.errors:
+        raise KerbsightError(f"{pipeline.video.name}: {pipeline.video.stats.last_error}")
+    for name, stats in (metrics.outputs | metrics.models).items():
+        if name in logs and stats.done < metrics.scenes:
+            lost = metrics.scenes - stats.done
+            raise KerbsightError(f"{name}: {lost} scenes were not written: {stats.last_error or 'too slow'}")
+        if name.startswith("database:") and stats.dropped:
             raise KerbsightError(
-                f"{name}: {tally.dropped} sightings were not stored: {tally.last_error or 'too slow'}"
+                f"{name}: {stats.dropped} sightings were not stored: {stats.last_error or 'too slow'}"
             )
-        if tally.errors and not tally.done:
-            raise KerbsightError(f"{name}: never worked: {tally.last_error}")
+        if stats.errors and not stats.done:
+            raise KerbsightError(f"{name}: never worked: {stats.last_error}")

@@ -10,7 +10,7 @@ import typer
 from kerbsight.cli.inspect import describe_thresholds
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 
 def command(
@@ -28,18 +28,16 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Derive an embedder's two matching thresholds from tracked objects, and store them in its file."""
-    from kerbsight.config import CameraConfig, Config, EmbedderConfig, ModelConfig
-    from kerbsight.thresholds import derive_thresholds
+    from kerbsight.config import CameraConfig, Config
+    from kerbsight.reid.thresholds import derive_thresholds
 
     if not (config or source):
         raise InputError("give a config file, or --source, --detector and --embedder")
     cameras = [CameraConfig(source=source)] if source else []
     settings = Config.load(config) if config else Config(cameras=cameras)
     settings.cameras = cameras or settings.cameras
-    for name, kind, model in (("detector", ModelConfig, detector), ("embedder", EmbedderConfig, embedder)):
-        if model:
-            section = getattr(settings, name) or kind(model=model)
-            setattr(settings, name, section.model_copy(update={"model": model}))
+    settings.set_model("detector", detector)
+    settings.set_model("embedder", embedder)
     with show_progress() as progress:
         report = derive_thresholds(settings, out, frames, progress)
     if json:

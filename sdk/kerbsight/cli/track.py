@@ -10,7 +10,7 @@ import typer
 
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 DEFAULT_FPS = 30.0
 

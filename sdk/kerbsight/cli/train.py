@@ -61,8 +61,8 @@ def command(
 
 
 def _changes(settings: list[str]) -> dict[str, Any]:
-    from kerbsight_runtime.errors import InputError
-    from kerbsight_runtime.yaml_file import parse_yaml
+    from kerbsight_runtime.base.errors import InputError
+    from kerbsight_runtime.base.yaml_file import parse_yaml
 
     changes = {}
     for setting in settings:

@@ -11,10 +11,10 @@ import typer
 
 from kerbsight.cli.identity_options import Database, Identity, Run, Track, TrackId
 from kerbsight.cli.report import JsonFlag, print_json, stdout
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 
 if TYPE_CHECKING:
-    from kerbsight_runtime.identity.queries import Sighted, Trajectory
+    from kerbsight_runtime.reid.queries import Observation, Trajectory
 
 
 def command(
@@ -38,8 +38,8 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Show one object's whole path across the cameras or, if none is named, the latest identities."""
-    from kerbsight import trajectories
-    from kerbsight_runtime.files import write_bytes
+    from kerbsight.reid import trajectories
+    from kerbsight_runtime.base.files import write_bytes
 
     if picture is None and (box or embedder or max_cost is not None):
         raise InputError("--box, --embedder and --max-cost go with --picture")
@@ -51,8 +51,8 @@ def command(
     image = _cropped(picture, box) if picture else None
     path = trajectories.trajectory(database, **codes, picture=image, embedder=embedder, max_cost=max_cost)
     if plot:
-        from kerbsight.pictures.trajectory import draw_trajectory
-        from kerbsight_runtime.images import write_image
+        from kerbsight.draw.trajectory import draw_trajectory
+        from kerbsight_runtime.base.images import write_image
 
         write_image(plot, draw_trajectory(path))
     if csv:
@@ -71,8 +71,8 @@ def _check_outputs(written: Sequence[Path | None], read: Sequence[Path | None]) 
 def _cropped(picture: Path, box: str | None) -> Any:
     import numpy as np
 
-    from kerbsight_runtime.identity.looks import crop_of
-    from kerbsight_runtime.images import image_size, read_image
+    from kerbsight_runtime.base.images import image_size, read_image
+    from kerbsight_runtime.reid.embeddings import crop_of
 
     image = read_image(picture)
     if box is None:
@@ -94,7 +94,7 @@ def _list(report: dict[str, Any]) -> None:
 
 
 def _show(path: Trajectory) -> None:
-    from kerbsight.trajectories import time_text, visits_of
+    from kerbsight.reid.trajectories import time_text, visits_of
 
     also = f" (also {', '.join(map(str, path.aliases))})" if path.aliases else ""
     stdout.print(f"Identity {path.identity}{also}: {path.class_name}, {len(path.sightings)} sightings")
@@ -114,7 +114,7 @@ def _show(path: Trajectory) -> None:
     _table(["from", "seconds", "track", "sightings", "first x, y (m)", "last x, y (m)", "camera"], rows)
 
 
-def _place(visit: Sequence[Sighted]) -> str:
+def _place(visit: Sequence[Observation]) -> str:
     return next((f"{each.x_m:.1f}, {each.y_m:.1f}" for each in visit if each.x_m is not None), "")
 
 

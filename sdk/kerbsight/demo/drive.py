@@ -12,9 +12,9 @@ from typing import Any
 from pymavlink.dialects.v20 import common as mavlink
 
 from kerbsight.config import CameraConfig, Config
-from kerbsight.pipeline import Pipeline
+from kerbsight.pipeline.pipeline import Pipeline
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
 SPEED_MPS = 2.0
@@ -49,7 +49,7 @@ def drive(frames: int) -> Trip:
                 if count % math.ceil(frames / MAX_SNAPSHOTS) == 0:
                     snapshots.append(scene)
         messages += _receive(autopilot)
-    return Trip(snapshots, messages, pipeline.counters.report(), pipeline.vehicle, pipeline.sources[0].rig)
+    return Trip(snapshots, messages, pipeline.metrics.report(), pipeline.vehicle, pipeline.sources[0].rig)
 
 
 def _receive(autopilot: socket.socket) -> list[Any]:

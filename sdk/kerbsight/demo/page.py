@@ -8,10 +8,10 @@ import platform
 from typing import Any
 
 from kerbsight.demo.drive import SPEED_MPS, Trip
-from kerbsight.pictures.captions import figures
+from kerbsight.draw.captions import figures
 from kerbsight.view.pages import jpegs, template
-from kerbsight_runtime.clock import NS_PER_S
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.types.scene import Scene
 
 
 def render_page(trip: Trip) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 
-from kerbsight.doctor.finding import Finding, Request
-from kerbsight_runtime.errors import KerbsightError
+from kerbsight.doctor.result import CheckResult, Request
+from kerbsight_runtime.base.errors import KerbsightError
 
 GROUPS = [
     "install",
@@ -14,15 +14,16 @@ GROUPS = [
     "gpu",
     "gstreamer",
     "cameras",
+    "models",
     "controllers",
 ]
 
 
-def examine(request: Request) -> Iterator[tuple[str, Finding]]:
+def examine(request: Request) -> Iterator[tuple[str, CheckResult]]:
     """Each finding with its group. A group that raises is a failed finding, and the others still run."""
     for group in GROUPS:
         try:
             for finding in importlib.import_module(f"{__name__}.{group}").check(request):
                 yield group, finding
         except (KerbsightError, OSError, ImportError) as error:
-            yield group, Finding(group, "fail", str(error))
+            yield group, CheckResult(group, "fail", str(error))

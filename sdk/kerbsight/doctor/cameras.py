@@ -9,36 +9,25 @@ from itertools import islice
 import numpy as np
 
 from kerbsight.config import CameraConfig, Config
-from kerbsight.doctor.finding import Finding, Request
-from kerbsight.pipeline import Pipeline
-from kerbsight_runtime.errors import KerbsightError
-from kerbsight_runtime.optics import size_text
-from kerbsight_runtime.passwords import without_passwords
+from kerbsight.doctor.result import CheckResult, Request
+from kerbsight.pipeline.pipeline import Pipeline
+from kerbsight_runtime.base.errors import KerbsightError
+from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.scene.types import Scene
 from kerbsight_runtime.sources import PUSHED, v4l2_modes
+from kerbsight_runtime.types.faults import FAULTS, FaultKind
+from kerbsight_runtime.types.optics import size_text
+from kerbsight_runtime.types.scene import Scene
 
 SCENES = 20
 CENTRE_SHARE = 0.08  # of the view's height: the side of the square that is measured
 MIN_MEASURED = 0.5
 SCALE_TOLERANCE = 0.03
 MATCH_TOLERANCE_PX = 0.25
-FIXES = {
-    "disconnected": "check the cable and the address",
-    "wrong_mode": "choose a mode that is listed above",
-    "skew": "trigger both devices from one signal, or raise max_skew_ms",
-    "black": "uncover the lenses, or raise exposure_ms",
-    "blown_out": "lower exposure_ms and gain",
-    "covered": "uncover the lenses, and face something with texture",
-    "frozen": "power the camera off and on",
-    "identical": "name two different devices, or check the layout",
-    "swapped": "swap the devices in the address, or use layout=right-left",
-    "misaligned": "kerbsight calibrate",
-    "stalled": "check the cable and the address",
-}
+CAMERA_FAULTS = [fault for fault in FAULTS.values() if fault.kind == FaultKind.CAMERA_FAULT]
 
 
-def check(request: Request) -> Iterator[Finding]:
+def check(request: Request) -> Iterator[CheckResult]:
     yield from _devices()
     for index, camera in enumerate(request.config.cameras if request.config else ()):
         if request.config and camera.source != PUSHED:
@@ -46,50 +35,54 @@ def check(request: Request) -> Iterator[Finding]:
             try:
                 yield from _configured(f"camera {index}", request.config, camera, distance_m)
             except KerbsightError as error:
-                yield Finding(f"camera {index}", "fail", without_passwords(str(error)))
+                yield CheckResult(f"camera {index}", "fail", without_passwords(str(error)))
 
 
-def _devices() -> Iterator[Finding]:
+def _devices() -> Iterator[CheckResult]:
     paths = v4l2_modes.device_paths()
     if not paths:
-        yield Finding("V4L2 cameras", "note", "there is no /dev/video*")
+        yield CheckResult("V4L2 cameras", "note", "there is no /dev/video*")
     for path in paths:
         try:
             if camera := v4l2_modes.describe(path):
                 lines = [f"{camera.card} ({camera.driver})", *map(str, camera.modes)]
-                yield Finding(str(path), "ok", "\n".join(lines))
+                yield CheckResult(str(path), "ok", "\n".join(lines))
         except OSError as error:
             fix = "sudo usermod -aG video $USER" if isinstance(error, PermissionError) else None
-            yield Finding(str(path), "note", error.strerror or str(error), fix)
+            yield CheckResult(str(path), "note", error.strerror or str(error), fix)
 
 
 def _configured(
     name: str, config: Config, camera: CameraConfig, distance_m: float | None
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     """The camera runs alone, with no model and no output."""
     alone = Config(vehicle=config.vehicle, cameras=[camera], stereo=config.stereo, expiry_ms=config.expiry_ms)
     with Pipeline(alone) as pipeline:
         scenes = list(islice(pipeline, SCENES))[-SCENES // 2 :]  # the first ones let the exposure settle
     source, status = pipeline.sources[0], pipeline.report()["cameras"][0]
-    lasting = [fault for fault in FIXES if 2 * sum(fault in scene.faults for scene in scenes) > len(scenes)]
+    lasting = [
+        fault for fault in CAMERA_FAULTS if 2 * sum(fault in scene.faults for scene in scenes) > len(scenes)
+    ]
     if lasting:
         detail = ": ".join(filter(None, (source.name, lasting[0], status.get("last_error"))))
-        yield Finding(name, "fail", detail, FIXES[lasting[0]])
+        yield CheckResult(name, "fail", detail, lasting[0].remedy)
         return
     modes = (f"{device}: {mode}" for device, mode in status.get("modes", {}).items())
-    yield Finding(name, "ok", "\n".join([f"{source.name} at {1e9 / source.period_ns:.4g} frames/s", *modes]))
+    yield CheckResult(
+        name, "ok", "\n".join([f"{source.name} at {1e9 / source.period_ns:.4g} frames/s", *modes])
+    )
     rig = source.rig.scaled(camera.scale)
-    if any(view.frame.right is not None for scene in scenes for view in scene.views):
+    if not rig.single:
         facts = f"{size_text(rig.size)}, baseline {rig.baseline_m:.4f} m, focal length {rig.focal_px:.1f} px"
         drift = f"rows corrected by {status['alignment']['drift'][0]:.2f} px"
-        yield Finding(
+        yield CheckResult(
             f"{name} calibration", "note" if rig.notes else "ok", "\n".join([facts, drift, *rig.notes])
         )
     if distance_m:
         yield _scale(f"{name} scale", rig, scenes, distance_m)
 
 
-def _scale(name: str, rig: StereoRig, scenes: list[Scene], distance_m: float) -> Finding:
+def _scale(name: str, rig: StereoRig, scenes: list[Scene], distance_m: float) -> CheckResult:
     half = max(4, round(CENTRE_SHARE * rig.size[1] / 2))
     x, y = rig.size[0] // 2, rig.size[1] // 2
     centre = np.s_[y - half : y + half, x - half : x + half]
@@ -99,18 +92,18 @@ def _scale(name: str, rig: StereoRig, scenes: list[Scene], distance_m: float) ->
     )
     aim = "face a flat, textured target 2 to 5 m away that fills the middle of the left view"
     if not maps or len(measured) < MIN_MEASURED * len(maps) * (2 * half) ** 2:
-        return Finding(name, "fail", "too little was measured in the middle of the view", aim)
+        return CheckResult(name, "fail", "too little was measured in the middle of the view", aim)
     low, disparity_px, high = np.percentile(measured, (20, 50, 80))
     if low <= 0 or high - low > max(1, 0.1 * disparity_px):
-        return Finding(name, "fail", "the middle of the view is not at one distance", aim)
+        return CheckResult(name, "fail", "the middle of the view is not at one distance", aim)
     seen_m = float(np.linalg.norm(rig.points_m(np.array(x), np.array(y), disparity_px - rig.doffs_px)))
     error, excess_px = seen_m / distance_m - 1, disparity_px * (1 - seen_m / distance_m)
     detail = f"{seen_m:.3f} m seen for {distance_m:g} m measured ({error:+.1%})"
     if abs(error) <= SCALE_TOLERANCE:
-        return Finding(name, "ok", detail)
+        return CheckResult(name, "ok", detail)
     if abs(excess_px) <= MATCH_TOLERANCE_PX:
-        return Finding(name, "note", f"{detail}, which is too far away to judge", aim)
-    return Finding(
+        return CheckResult(name, "note", f"{detail}, which is too far away to judge", aim)
+    return CheckResult(
         name,
         "fail",
         f"{detail}: either the baseline is {rig.baseline_m / (1 + error):.4f} m, not {rig.baseline_m:.4f} m, "

@@ -9,34 +9,34 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from kerbsight.doctor.finding import Finding, Request
+from kerbsight.doctor.result import CheckResult, Request
 from kerbsight_bridge.links.can_bus import CanLink
 from kerbsight_bridge.links.serial_port import SerialLink
 from kerbsight_bridge.mavlink import parameters
 from kerbsight_bridge.mavlink.address import parse
 from kerbsight_bridge.mavlink.autopilot import Autopilot
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.addresses import scheme_of
-from kerbsight_runtime.clock import MonotonicClock
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.clock import MonotonicClock
+from kerbsight_runtime.base.errors import InputError
 
 PORT_PATTERNS = ("ttyTHS*", "ttyUSB*", "ttyACM*", "ttyAMA*")
 HEARTBEAT_TIMEOUT_S, READ_TIMEOUT_S = 3.0, 15.0
 INTERFACE_UP = 1
 
 
-def check(request: Request) -> Iterator[Finding]:
+def check(request: Request) -> Iterator[CheckResult]:
     for path in sorted(path for pattern in PORT_PATTERNS for path in Path("/dev").glob(pattern)):
         found = _port(path)
-        yield Finding(found.check, "note", found.detail, found.fix) if found.state == "fail" else found
+        yield CheckResult(found.check, "note", found.detail, found.fix) if found.state == "fail" else found
     for address in request.config.outputs if request.config else ():
         try:
             yield from _output(address, request.config.max_range_m if request.config else None)
         except InputError as error:
-            yield Finding(address, "fail", str(error).removeprefix(f"{address}: "))
+            yield CheckResult(address, "fail", str(error).removeprefix(f"{address}: "))
 
 
-def _output(address: str, max_range_m: float | None) -> Iterator[Finding]:
+def _output(address: str, max_range_m: float | None) -> Iterator[CheckResult]:
     """A microcontroller's port is not opened, since that would reset an Arduino."""
     link = getattr(make_output(address), "link", None)
     if isinstance(link, SerialLink):
@@ -49,51 +49,51 @@ def _output(address: str, max_range_m: float | None) -> Iterator[Finding]:
         yield from _autopilot(address, max_range_m)
 
 
-def _port(path: Path) -> Finding:
+def _port(path: Path) -> CheckResult:
     if not path.exists():
-        return Finding(str(path), "fail", "no such device", "check the cable, and ls /dev/serial/by-id")
+        return CheckResult(str(path), "fail", "no such device", "check the cable, and ls /dev/serial/by-id")
     if not os.access(path, os.R_OK | os.W_OK):
         group_id = path.stat().st_gid
         group = next((each.gr_name for each in grp.getgrall() if each.gr_gid == group_id), "root")
         fix = f"sudo usermod -aG {group} $USER, then log in again"
         if group in ("root", "tty"):  # a login console has it
             fix = f"sudo systemctl disable --now nvgetty serial-getty@{path.resolve().name}, then reboot"
-        return Finding(str(path), "fail", "this user may not read and write it", fix)
+        return CheckResult(str(path), "fail", "this user may not read and write it", fix)
     for name in Path("/dev/serial/by-id").glob("*"):
         if name.resolve() == path:
-            return Finding(
+            return CheckResult(
                 str(path), "note", "its number can change when it is plugged in again", f"use {name}"
             )
-    return Finding(str(path), "ok", "readable and writable")
+    return CheckResult(str(path), "ok", "readable and writable")
 
 
-def _interface(link: CanLink) -> Finding:
+def _interface(link: CanLink) -> CheckResult:
     flags = Path("/sys/class/net", link.channel, "flags")
     if not flags.exists():
-        return Finding(link.channel, "fail", "no such CAN interface", "ip link show type can")
+        return CheckResult(link.channel, "fail", "no such CAN interface", "ip link show type can")
     if int(flags.read_text(), 16) & INTERFACE_UP:
-        return Finding(link.channel, "ok", "up")
+        return CheckResult(link.channel, "ok", "up")
     fix = f"sudo ip link set {link.channel} up type can bitrate {link.bits_per_s} restart-ms 100"
-    return Finding(link.channel, "fail", "down", fix)
+    return CheckResult(link.channel, "fail", "down", fix)
 
 
-def _autopilot(address: str, max_range_m: float | None) -> Iterator[Finding]:
+def _autopilot(address: str, max_range_m: float | None) -> Iterator[CheckResult]:
     autopilot = Autopilot(*parse(address))
     cause = _listen(autopilot)
     if autopilot.heard is None:
         fix = "check the wiring, the baud and the port's protocol: docs/ardupilot.md or docs/px4.md"
-        yield Finding(address, "fail", f"{cause}, so its parameters were not read", fix)
+        yield CheckResult(address, "fail", f"{cause}, so its parameters were not read", fix)
         return
     if autopilot.heard != autopilot.kind:
-        yield Finding(
+        yield CheckResult(
             address, "fail", f"the autopilot is {autopilot.heard}", "remove autopilot= from the address"
         )
     values = autopilot.values | ({parameters.REACH: max_range_m} if max_range_m else {})
     complaints = parameters.complaints(autopilot.heard, values)
     verdict = "" if complaints else "; its avoidance parameters are sound"
-    yield Finding(address, "ok", f"{autopilot.heard}, system {autopilot.system}{verdict}")
+    yield CheckResult(address, "ok", f"{autopilot.heard}, system {autopilot.system}{verdict}")
     for each in complaints:
-        yield Finding(autopilot.heard, "fail" if each.rule.unsafe else "note", each.text, each.fix)
+        yield CheckResult(autopilot.heard, "fail" if each.rule.unsafe else "note", each.text, each.fix)
 
 
 def _listen(autopilot: Autopilot) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kerbsight.doctor.finding import Finding, Request
-from kerbsight_runtime.addresses import scheme_of
-from kerbsight_runtime.errors import InputError
+from kerbsight.doctor.result import CheckResult, Request
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources.libgst import INSTALL, gst, has_element
 
 USERS = {"gst", "rtsp", "rtsps", "csi"}
@@ -19,16 +19,18 @@ PLUGINS = (
 )
 
 
-def check(request: Request) -> Iterator[Finding]:
+def check(request: Request) -> Iterator[CheckResult]:
     used = {scheme_of(camera.source) for camera in request.config.cameras} if request.config else set()
     try:
-        yield Finding("GStreamer", "ok", gst().version_string().decode())
+        yield CheckResult("GStreamer", "ok", gst().version_string().decode())
     except InputError:
         detail = "not installed; gst:, rtsp:// and csi:// sources need it"
-        yield Finding("GStreamer", "fail" if used & USERS else "note", detail, INSTALL)
+        yield CheckResult("GStreamer", "fail" if used & USERS else "note", detail, INSTALL)
         return
     for purpose, elements, schemes, fix in PLUGINS:
         if found := next(filter(has_element, elements), None):
-            yield Finding(purpose, "ok", found)
+            yield CheckResult(purpose, "ok", found)
         else:
-            yield Finding(purpose, "fail" if used & schemes else "note", f"no {' or '.join(elements)}", fix)
+            yield CheckResult(
+                purpose, "fail" if used & schemes else "note", f"no {' or '.join(elements)}", fix
+            )

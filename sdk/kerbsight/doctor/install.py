@@ -5,22 +5,24 @@ from __future__ import annotations
 import platform
 from collections.abc import Iterator
 
-from kerbsight.doctor.finding import Finding, Request
+from kerbsight.doctor.result import CheckResult, Request
 
 
-def check(request: Request) -> Iterator[Finding]:
+def check(request: Request) -> Iterator[CheckResult]:
     try:
         import cv2
         import numpy as np
 
         from kerbsight_runtime.stereo.matcher import StereoMatcher
     except ImportError as error:
-        yield Finding("libraries", "fail", str(error), "in the Kerbsight checkout: pip install .")
+        yield CheckResult("libraries", "fail", str(error), "in the Kerbsight checkout: pip install .")
         return
     versions = f"Python {platform.python_version()}, NumPy {np.__version__}, OpenCV {cv2.__version__}"
-    yield Finding("libraries", "ok", versions)
+    yield CheckResult("libraries", "ok", versions)
     path = StereoMatcher(backend="cpu").vector_path
     if path == "portable":
-        yield Finding("stereo kernel", "note", "this processor has neither AVX2 nor NEON, so stereo is slow")
+        yield CheckResult(
+            "stereo kernel", "note", "this processor has neither AVX2 nor NEON, so stereo is slow"
+        )
     else:
-        yield Finding("stereo kernel", "ok", path)
+        yield CheckResult("stereo kernel", "ok", path)

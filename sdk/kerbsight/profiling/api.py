@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from kerbsight.profiling.job import Job
-from kerbsight.profiling.records import Profile
+from kerbsight.profiling.reports import Profile
 from kerbsight.profiling.verdicts import compare as comparison_of
 from kerbsight.profiling.verdicts import judge_budget, travel_of
-from kerbsight_runtime.addresses import scheme_of
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.yaml_file import validate
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.yaml_file import validate
 
 MAX_COMPARED = 16
 

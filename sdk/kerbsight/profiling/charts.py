@@ -8,7 +8,7 @@ from html import escape
 
 import numpy as np
 
-from kerbsight.profiling.records import PERCENTS, Profile, Sweep
+from kerbsight.profiling.records import PERCENTS, ProfileRecord, SweepRecord
 from kerbsight.profiling.wording import ms_text, point_label
 
 BINS, MAX_BARS, MAX_SPANS = 48, 600, 200
@@ -76,7 +76,7 @@ def _ticks(low: float, high: float) -> Iterator[float]:
     return (round(x * step, 9) for x in range(math.ceil(low / step), math.floor(high / step) + 1))
 
 
-def _answered_ms(profile: Profile) -> tuple[np.ndarray, float]:
+def _answered_ms(profile: ProfileRecord) -> tuple[np.ndarray, float]:
     """The total's finite samples, and the top of an axis for them and for a budget that is near."""
     values_ms = profile.total.values_ms
     answered = values_ms[np.isfinite(values_ms)]
@@ -84,7 +84,7 @@ def _answered_ms(profile: Profile) -> tuple[np.ndarray, float]:
     return answered, 1.04 * (max(top_ms, budget.ms) if budget and budget.ms < 2 * top_ms else top_ms)
 
 
-def histogram(profile: Profile) -> str:
+def histogram(profile: ProfileRecord) -> str:
     answered, top_ms = _answered_ms(profile)
     low_ms = 0.96 * float(answered.min(initial=min(top_ms, profile.budget.ms if profile.budget else top_ms)))
     counts, edges = np.histogram(answered, BINS, (low_ms, top_ms))
@@ -114,7 +114,7 @@ def histogram(profile: Profile) -> str:
     return plot.svg("Histogram of the total latency")
 
 
-def over_time(profile: Profile) -> str:
+def over_time(profile: ProfileRecord) -> str:
     """Where frames share a bar, it is the slowest one's."""
     total, (_, top_ms) = profile.total, _answered_ms(profile)
     values_ms, lost = total.values_ms, np.isin(np.arange(total.count), profile.lost)
@@ -129,7 +129,7 @@ def over_time(profile: Profile) -> str:
     return plot.svg("The total latency of each frame")
 
 
-def timeline(profile: Profile) -> str:
+def timeline(profile: ProfileRecord) -> str:
     """Every stage around the slowest frame that was answered."""
     total = profile.total
     worst = int(np.argmax([each or 0 for each in total.samples_ms]))
@@ -165,7 +165,7 @@ def sensor(name: str, series: Sequence[tuple[float, float]]) -> str:
     return plot.svg(name)
 
 
-def trade_off(sweep: Sweep) -> str:
+def trade_off(sweep: SweepRecord) -> str:
     """Without a data set, the points are told apart by their threads alone."""
     points = [
         (point.latency.median_ms or 0, point.score if point.score is not None else point.threads or 0, index)

@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from pydantic import BaseModel
 
 from kerbsight.config import Config
 from kerbsight.profiling.job import MODEL_OPTIONS, Job
 from kerbsight.profiling.looped import Looped
-from kerbsight.profiling.records import Profile, Scope, Stage
-from kerbsight.profiling.rehearsal import NO_CONTROLLER, Rehearsal
+from kerbsight.profiling.profiled_pipeline import NO_CONTROLLER, ProfiledPipeline
+from kerbsight.profiling.records import Scope, Stage
+from kerbsight.profiling.reports import Profile
 from kerbsight.profiling.session import COPIES, TOTAL, Session
-from kerbsight_runtime.addresses import scheme_of
-from kerbsight_runtime.errors import KerbsightError
-from kerbsight_runtime.passwords import without_passwords
-from kerbsight_runtime.profiling.trace import GPU, Outcome
-from kerbsight_runtime.profiling.waits import FATES, LOST, Seen, Waits, real_period_ns, waits_of
-from kerbsight_runtime.protocols import Output
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.addresses import scheme_of
+from kerbsight_runtime.base.errors import KerbsightError
+from kerbsight_runtime.base.passwords import without_passwords
+from kerbsight_runtime.base.trace import GPU, Outcome
+from kerbsight_runtime.profiling.waits import FATES, LOST, SceneTiming, Waits, real_period_ns, waits_of
+from kerbsight_runtime.types.protocols import Output
+from kerbsight_runtime.types.scene import Scene
 
 GRACE_NS = 1_000_000_000  # for which the run goes on, so that its last frames can be answered
 POLL_S = 0.002
@@ -52,9 +52,9 @@ STAMPS = {
 
 @dataclass
 class Run:
-    pipeline: Rehearsal
+    pipeline: ProfiledPipeline
     session: Session
-    scenes: list[Seen] = field(default_factory=list)
+    scenes: list[SceneTiming] = field(default_factory=list)
     faults: Counter[str] = field(default_factory=Counter)
     errors: dict[str, int] = field(default_factory=dict)  # each model's, in the warm-up
     slowest: int = 0  # the camera whose rate the loop runs at
@@ -65,38 +65,40 @@ class Run:
 
     def play(self) -> None:
         job, session, pipeline = self.session.job, self.session, self.pipeline
-        wanted, pipeline.counters.trace = job.warmup + job.frames, session.trace
+        wanted, pipeline.metrics.trace = job.warmup + job.frames, session.trace
         with pipeline:
             session.start_ns = time.monotonic_ns()
             for count, scene in enumerate(pipeline, 1):
                 if count == 1:  # a live source knows its period only once it runs
                     periods_ns = [source.period_ns for source in pipeline.sources]
                     self.slowest = periods_ns.index(max(periods_ns))
-                self.scenes.append(seen := self._seen(scene))
-                session.first_ns = session.first_ns or seen.ready_ns
+                self.scenes.append(timing := self._timing(scene))
+                session.first_ns = session.first_ns or timing.ready_ns
                 if count <= job.warmup:
-                    session.start_ns = seen.ready_ns
-                    self.errors = {name: tally.errors for name, tally in pipeline.counters.models.items()}
+                    session.start_ns = timing.ready_ns
+                    self.errors = {name: stats.errors for name, stats in pipeline.metrics.models.items()}
                 elif count <= wanted:
-                    session.end_ns = seen.ready_ns
+                    session.end_ns = timing.ready_ns
                     self.faults.update(scene.faults)
                 if count < wanted:
                     job.progress("Measuring", count, wanted)
-                elif self._reached(wanted, "sent") or seen.ready_ns > session.end_ns + GRACE_NS:
+                elif self._reached(wanted, "sent") or timing.ready_ns > session.end_ns + GRACE_NS:
                     break
             last = min(wanted, len(self.scenes))
             while (
-                last and not self._reached(last, *get_args(Outcome)) and time.monotonic_ns() < seen.expires_ns
+                last
+                and not self._reached(last, *get_args(Outcome))
+                and time.monotonic_ns() < timing.expires_ns
             ):
                 time.sleep(POLL_S)
 
-    def _seen(self, scene: Scene) -> Seen:
+    def _timing(self, scene: Scene) -> SceneTiming:
         measured, numbered = len(scene.views) == len(self.pipeline.sources), None
         for view in scene.views:
-            measured &= view.disparity is not None or view.frame.right is None
+            measured &= view.disparity is not None or self.pipeline.sources[view.camera].rig.single
             if view.camera == self.slowest:
                 numbered = view.frame.index, view.frame.captured_ns
-        return Seen(scene.captured_ns, scene.expires_ns, time.monotonic_ns(), measured, numbered)
+        return SceneTiming(scene.captured_ns, scene.expires_ns, time.monotonic_ns(), measured, numbered)
 
     def _reached(self, number: int, *outcomes: Outcome) -> bool:
         """Whether that scene, or a later one, has come to such an end at every controller."""
@@ -111,7 +113,7 @@ def profile_config(config: Config, name: str, job: Job) -> Profile:
     job.refuse(name, "a config, which has its own keys for that", *MODEL_OPTIONS)
     job.progress("Starting", 0, 1)
     with tempfile.TemporaryDirectory() as scratch, Session(job) as session:
-        run = Run(Rehearsal(config, job, Path(scratch)), session)
+        run = Run(ProfiledPipeline(config, job, Path(scratch)), session)
         run.play()
     profile = _profile(run, name)
     for path, options in _model_files(run.pipeline.config):
@@ -143,7 +145,7 @@ def _profile(run: Run, name: str) -> Profile:
         spans_ns = np.column_stack([late.captured_ns, late.waits_ns])
         return session.stage(label, "total", spans_ns, warm.waits_ns if warm else ())
 
-    stages = [*session.stages(pipeline.counters.models), *_output_stages(run, count)]
+    stages = [*session.stages(pipeline.metrics.models), *_output_stages(run, count)]
     stages += [total(f"capture_to_wire {x}", waits[x], early.get(x)) for x in waits if len(waits) > 1]
     roles = {stage.name: stage.role for stage in stages}
     on_gpu = any(backend != "cpu" for backend in pipeline.backends.values())
@@ -162,9 +164,9 @@ def _profile(run: Run, name: str) -> Profile:
         lost=[index for index, fate in enumerate(worst.fates) if fate in LOST],
         faults=run.faults,
         failures=[
-            f"the {model} failed {errors} times: {tally.last_error}"
-            for model, tally in pipeline.counters.models.items()
-            if (errors := tally.errors - run.errors.get(model, 0))
+            f"the {model} failed {errors} times: {stats.last_error}"
+            for model, stats in pipeline.metrics.models.items()
+            if (errors := stats.errors - run.errors.get(model, 0))
         ],
         notes=list(_notes(run, period_ns / nominal_ns)),
     )
@@ -190,7 +192,7 @@ def _output_stages(run: Run, count: int) -> Iterator[Stage]:
                 )
 
 
-def _settings(pipeline: Rehearsal) -> dict[str, str]:
+def _settings(pipeline: ProfiledPipeline) -> dict[str, str]:
     config, settings = pipeline.config, {}
     for index, (camera, source) in enumerate(zip(config.cameras, pipeline.sources, strict=True)):
         width, height = source.rig.scaled(camera.scale).size
@@ -201,7 +203,7 @@ def _settings(pipeline: Rehearsal) -> dict[str, str]:
         settings["stereo"] = (
             f"{stereo.max_disparity} disparities, {stereo.smoothing} weights, on {backend}{threads}"
         )
-    outputs = [pipeline.label(x) for x in pipeline.counters.outputs if x != NO_CONTROLLER]
+    outputs = [pipeline.label(x) for x in pipeline.metrics.outputs if x != NO_CONTROLLER]
     return settings | {"outputs": ", ".join(outputs) or "none"}
 
 
@@ -234,19 +236,16 @@ def _notes(run: Run, slowness: float) -> Iterator[str]:
     for source in pipeline.sources:
         if isinstance(source, Looped) and source.laps > 1:
             yield f"{source.name} was played {source.laps} times over."
-    for name, tally in pipeline.counters.outputs.items():
-        if tally.errors:
-            yield f"{pipeline.label(name)} failed {tally.errors} times: {tally.last_error}."
+    for name, stats in pipeline.metrics.outputs.items():
+        if stats.errors:
+            yield f"{pipeline.label(name)} failed {stats.errors} times: {stats.last_error}."
     if pipeline.moved:
         yield f"Written to a temporary folder, and deleted: {', '.join(pipeline.moved.values())}."
 
 
-def _model_files(section: BaseModel) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _model_files(config: Config) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each model in a config, with its options. In real time, a model has one thread by default."""
-    values = dict(section)
-    if isinstance(path := values.get("model"), Path):
-        options = {"backend": values.get("backend", "auto"), "preset": values.get("preset")}
-        yield path, options | ({} if options["preset"] else {"threads": values.get("threads") or 1})
-    for value in values.values():
-        if isinstance(value, BaseModel):
-            yield from _model_files(value)
+    for section in config.model_sections().values():
+        if section.model:
+            options = {"backend": section.backend, "preset": section.preset}
+            yield section.model, options | ({} if section.preset else {"threads": section.threads or 1})

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from kerbsight.profiling.records import Record
-from kerbsight_export.progress import silent
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.progress import silent
 from kerbsight_runtime.profiling.statistics import NEEDED
 
 MAX_FRAMES = 100_000

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.frame import Frame
-from kerbsight_runtime.protocols import EndOfSource, Source
+from kerbsight_runtime.base.clock import Clock
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.protocols import EndOfSource, Source
 
 
 class Looped:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib import metadata
 
 from kerbsight.profiling.records import Machine, Sensors
-from kerbsight_runtime import board
+from kerbsight_runtime.base import board
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.profiling.monitor import Monitor
 from kerbsight_runtime.profiling.sensors import throttling

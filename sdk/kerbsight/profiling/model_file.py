@@ -14,14 +14,15 @@ import numpy as np
 import onnx
 
 from kerbsight.profiling.job import CONFIG_OPTIONS, Job
-from kerbsight.profiling.records import Layer, ModelFacts, Profile, Scope
+from kerbsight.profiling.records import Layer, ModelFacts, Scope
+from kerbsight.profiling.reports import Profile
 from kerbsight.profiling.session import BACK_TO_BACK, COPIES, Session
 from kerbsight_export.calibration_data import open_images, render_street, spread
 from kerbsight_export.graph.simplify import fix_inputs
 from kerbsight_export.inputs import fixed_inputs
 from kerbsight_export.sources.onnx_file import OnnxFile
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.models.agreement import feeds_for, filled_with
 from kerbsight_runtime.models.metadata import KEY, metadata_of
 from kerbsight_runtime.models.model import PLAN_SUFFIXES, Model
@@ -97,7 +98,7 @@ def profile_file(path: Path, job: Job) -> Profile:
         model, runner = loaded.model, loaded.runner
         if model and model.image_count:
             samples = _images(job.data, model) if job.data else [street[: model.image_count]]
-            session.repeat(lambda number, counters: _call(model, samples[number % len(samples)], counters))
+            session.repeat(lambda number, metrics: _call(model, samples[number % len(samples)], metrics))
             height, width = samples[0][0].shape[:2]
             fed = f"{len(samples)} of {job.data}" if job.data else "a rendered street"
             settings = {"images": f"{fed}, {width}x{height}"}
@@ -105,7 +106,7 @@ def profile_file(path: Path, job: Job) -> Profile:
         else:
             job.refuse(str(path), "a model with no preset to feed it images", "data")
             samples, feeds, settings = [street], loaded.feeds(street), {}
-            session.repeat(lambda _, counters: _run(runner, feeds, counters))
+            session.repeat(lambda _, metrics: _run(runner, feeds, metrics))
             ends = "when the network is given its tensors, in host memory", "when its outputs are there too"
     on_gpu = runner.backend != "cpu"
     left_out = BACK_TO_BACK if settings else f"preprocessing, decoding, {BACK_TO_BACK}"
@@ -142,21 +143,21 @@ def file_hash(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _run(runner: Runner, feeds: Tensors, counters: Counters) -> Tensors:
-    with counters.timing("network"):
+def _run(runner: Runner, feeds: Tensors, metrics: Metrics) -> Tensors:
+    with metrics.timing("network"):
         return runner.run(feeds)
 
 
-def _call(model: Model, images: Images, counters: Counters) -> None:
+def _call(model: Model, images: Images, metrics: Metrics) -> None:
     """The model's own call, in its parts. On the GPU, preprocessing is a part of the network's work."""
     if isinstance(model.runner, ImageRunner):
-        with counters.timing("network"):
+        with metrics.timing("network"):
             outputs, placement, _ = model.infer(*images)
     else:
-        with counters.timing("preprocess"):
+        with metrics.timing("preprocess"):
             feeds, placement = model.prepare(*images)
-        outputs = _run(model.runner, feeds, counters)
-    with counters.timing("decode"):
+        outputs = _run(model.runner, feeds, metrics)
+    with metrics.timing("decode"):
         model.decode(outputs, placement, images)
 
 

@@ -12,12 +12,13 @@ from itertools import pairwise
 from typing import Any
 
 from kerbsight.profiling.job import CONFIG_OPTIONS, MODEL_OPTIONS, Job
-from kerbsight.profiling.records import Layer, ModelFacts, Profile, Scope
+from kerbsight.profiling.records import Layer, ModelFacts, Scope
+from kerbsight.profiling.reports import Profile
 from kerbsight.profiling.session import BACK_TO_BACK, COPIES, MB, Session
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.loop.counters import Counters
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.base.trace import GPU
 from kerbsight_runtime.profiling.layers import RUNS, WARM_UP, Timed, medians
-from kerbsight_runtime.profiling.trace import GPU
 
 STAGE = "call"
 
@@ -46,8 +47,8 @@ def profile_callable(target: Callable[..., Any], example_inputs: Any, job: Job) 
     return session.profile_of_calls(on_gpu, kind="module", name=name, models=[], settings={}, scope=scope)
 
 
-def _timed(call: Callable[[], object], number: int, counters: Counters) -> None:
-    with counters.timing(STAGE):
+def _timed(call: Callable[[], object], number: int, metrics: Metrics) -> None:
+    with metrics.timing(STAGE):
         call()
 
 
@@ -112,9 +113,9 @@ def _profile_module(torch: Any, module: Any, call: partial[Any], name: str, job:
     device = next(iter(devices), None)
     clock = _CudaClock(torch, device) if device else _HostClock()
 
-    def step(number: int, counters: Counters) -> None:
+    def step(number: int, metrics: Metrics) -> None:
         start_ns = time.monotonic_ns()
-        with counters.timing(STAGE):
+        with metrics.timing(STAGE):
             start = clock.stamp()
             call()
             end = clock.stamp()

@@ -8,14 +8,14 @@ from importlib import resources
 from string import Template
 
 from kerbsight.profiling import charts, wording
-from kerbsight.profiling.records import Profile, Report, Sweep
+from kerbsight.profiling.records import ProfileRecord, Record, SweepRecord
 
 LAYERS = 15
 
 
-def render_page(report: Report) -> str:
-    assert isinstance(report, Profile | Sweep)
-    if isinstance(report, Profile):
+def render_page(report: Record) -> str:
+    assert isinstance(report, ProfileRecord | SweepRecord)
+    if isinstance(report, ProfileRecord):
         texts = {x: wording.figure_text(report.total, x) for x in wording.FIGURES}
         figures = _facts([(x, text + " ms" * text[-1].isdigit()) for x, text in texts.items()], "figures")
         word, sections = "Profile", _profile(report)
@@ -27,7 +27,7 @@ def render_page(report: Report) -> str:
     )
 
 
-def _profile(profile: Profile) -> Iterator[str]:
+def _profile(profile: ProfileRecord) -> Iterator[str]:
     outcome = profile.budget.outcome if profile.budget else ""
     yield _section("Findings", _list(wording.findings(profile), outcome))
     yield _section("Histogram of the total", charts.histogram(profile), wide=False)
@@ -48,7 +48,7 @@ def _profile(profile: Profile) -> Iterator[str]:
     yield _section("What was measured", _facts(wording.facts(profile)))
 
 
-def _sweep(sweep: Sweep) -> Iterator[str]:
+def _sweep(sweep: SweepRecord) -> Iterator[str]:
     yield _section("Findings", _list(wording.sweep_findings(sweep), ""))
     yield _section("Accuracy against latency" if sweep.metric else "Threads", charts.trade_off(sweep))
     yield _section("Points", _table(wording.sweep_table(sweep)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from kerbsight.profiling.records import VERSION, Profile, Stage
+from kerbsight.profiling.records import VERSION, ProfileRecord, Stage
 
 Event = dict[str, Any]
 
@@ -20,11 +20,11 @@ def lanes_of(stage: Stage) -> list[int]:
     return lanes
 
 
-def trace_of(profile: Profile) -> dict[str, Any]:
+def trace_of(profile: ProfileRecord) -> dict[str, Any]:
     return {"displayTimeUnit": "ms", "otherData": {"version": VERSION}, "traceEvents": list(_events(profile))}
 
 
-def _events(profile: Profile) -> Iterator[Event]:
+def _events(profile: ProfileRecord) -> Iterator[Event]:
     """Each stage is a track. Layers were timed apart, so they follow the run, end to end."""
     stages = [profile.total, *profile.stages]
     origin_ms = min(0, *(min(stage.starts_ms, default=0) for stage in stages))

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import math
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_text
 from kerbsight_runtime.profiling.statistics import percentile
-from kerbsight_runtime.yaml_file import validate
 
 VERSION = 1
-MAX_FILE_BYTES = 2**27
 PERCENTS = {"median": 50, "p95": 95, "p99": 99}
 
 Ms = Annotated[float, Field(ge=0, le=1e12)]
@@ -171,27 +165,9 @@ class Comparison(Record):
     unlike: list[str]  # how the two were set up differently
 
 
-class Report(Record):
-    """What `ks.profile` and `ks.sweep` return. Printed, it is the command's table."""
+class ProfileRecord(Record):
+    """The contents of profile.json."""
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
-    def save(self, folder: PathLike) -> list[Path]:
-        """Write the JSON, the page and, for a profile, the trace. Returns their paths."""
-        from kerbsight.profiling.saving import save
-
-        return save(self, Path(folder))
-
-    def __str__(self) -> str:
-        from kerbsight.profiling.table import render_text
-
-        return render_text(self)
-
-    __repr__ = __str__
-
-
-class Profile(Report):
     version: int = VERSION
     kind: Literal["model", "module", "pipeline"]
     name: str
@@ -219,26 +195,10 @@ class Profile(Report):
     comparisons: list[Comparison] = []
 
     @model_validator(mode="after")
-    def _has_samples(self) -> Profile:
+    def _has_samples(self) -> ProfileRecord:
         if not self.total.count or not all(0 <= index < self.total.count for index in self.lost):
             raise ValueError("samples of its total are missing")
         return self
-
-    @classmethod
-    def load(cls, path: PathLike) -> Profile:
-        """A profile.json, or the folder that holds one."""
-        file = Path(path) / "profile.json" if Path(path).is_dir() else Path(path)
-        try:
-            values = json.loads(read_text(file, MAX_FILE_BYTES))
-        except InputError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{file}: not valid JSON: {error}") from error
-        if isinstance(values, dict) and (version := values.get("version", VERSION)) != VERSION:
-            raise InputError(f"{file}: has version {version!r:.20}, and this Kerbsight reads {VERSION}")
-        if not isinstance(values, dict) or not {"version", "total"} <= values.keys():
-            raise InputError(f"{file}: not a profile; kerbsight profile --out or --json writes one")
-        return validate(values, cls, str(file))
 
 
 class Point(Record):
@@ -254,7 +214,9 @@ class Point(Record):
     budget: Budget | None = None
 
 
-class Sweep(Report):
+class SweepRecord(Record):
+    """The contents of sweep.json."""
+
     version: int = VERSION
     kind: Literal["sweep"] = "sweep"
     name: str

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from kerbsight.profiling.page import render_page
 from kerbsight.profiling.perfetto import trace_of
-from kerbsight.profiling.records import Profile, Report
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import write_bytes
+from kerbsight.profiling.records import ProfileRecord, Record
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import write_bytes
 
 
-def save(report: Report, folder: Path) -> list[Path]:
-    stem = "profile" if isinstance(report, Profile) else "sweep"
+def save(report: Record, folder: Path) -> list[Path]:
+    stem = "profile" if isinstance(report, ProfileRecord) else "sweep"
     texts = {
-        f"{stem}.json": json.dumps(report.to_dict(), allow_nan=False),
+        f"{stem}.json": json.dumps(report.model_dump(mode="json"), allow_nan=False),
         f"{stem}.html": render_page(report),
     }
-    if isinstance(report, Profile):
+    if isinstance(report, ProfileRecord):
         texts["profile.trace.json"] = json.dumps(trace_of(report), allow_nan=False)
     for name, text in texts.items():
         write_bytes(folder / name, text.encode(errors="replace"))

@@ -11,11 +11,12 @@ import numpy as np
 
 from kerbsight.profiling.job import Job
 from kerbsight.profiling.machine import describe_machine, summarise_sensors
-from kerbsight.profiling.records import Bottleneck, Memory, Profile, Role, Stage
+from kerbsight.profiling.records import Bottleneck, Memory, Role, Stage
+from kerbsight.profiling.reports import Profile
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.base.trace import GPU, Trace
 from kerbsight_runtime.cuda import gpu
-from kerbsight_runtime.loop.counters import Counters
 from kerbsight_runtime.profiling.monitor import Monitor
-from kerbsight_runtime.profiling.trace import GPU, Trace
 
 TOTAL = "total"
 WAITS = ("wait", "queue")  # stages that grow when another is slow
@@ -40,14 +41,14 @@ class Session:
     def __exit__(self, *error: object) -> None:
         self._monitor.__exit__(*error)
 
-    def repeat(self, call: Callable[[int, Counters], object]) -> None:
+    def repeat(self, call: Callable[[int, Metrics], object]) -> None:
         """Time calls back to back. Each gets its number, and the counters for its stages."""
-        job, counters = self.job, Counters(trace=self.trace)
+        job, metrics = self.job, Metrics(trace=self.trace)
         for number in range(job.warmup + job.frames):
             if number == job.warmup:
                 self.start_ns = time.monotonic_ns()
-            with counters.timing(TOTAL):
-                call(number, counters)
+            with metrics.timing(TOTAL):
+                call(number, metrics)
             self.end_ns = time.monotonic_ns()
             self.first_ns = self.first_ns or self.end_ns
             job.progress("Measuring", number + 1, job.warmup + job.frames)

@@ -11,19 +11,20 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from kerbsight.exporting import export
 from kerbsight.profiling.job import CONFIG_OPTIONS, Job
 from kerbsight.profiling.model_file import load, profile_file
-from kerbsight.profiling.records import Figures, Point, Profile, Record, Sweep
+from kerbsight.profiling.records import Figures, Point, Record
+from kerbsight.profiling.reports import Profile, Sweep
 from kerbsight.profiling.verdicts import judge_budget
+from kerbsight.tools.exporting import export
 from kerbsight_export.evaluation import evaluate
 from kerbsight_export.gate import DEFAULT_ALLOWANCE
 from kerbsight_export.inputs import parse_size
-from kerbsight_runtime.errors import GateError, InputError
-from kerbsight_runtime.files import PathLike
+from kerbsight_runtime.base.errors import GateError, InputError
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.base.yaml_file import validate
 from kerbsight_runtime.models.metadata import Precision
 from kerbsight_runtime.profiling.statistics import NEEDED
-from kerbsight_runtime.yaml_file import validate
 
 MAX_POINTS = 200
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kerbsight.profiling import wording
-from kerbsight.profiling.records import Profile, Report, Sweep
+from kerbsight.profiling.records import ProfileRecord, Record, SweepRecord
 
 LAYERS = 8
 MAX_CELL = 52
 
 
-def render_text(report: Report) -> str:
-    assert isinstance(report, Profile | Sweep)
-    lines = _profile(report) if isinstance(report, Profile) else _sweep(report)
+def render_text(report: Record) -> str:
+    assert isinstance(report, ProfileRecord | SweepRecord)
+    lines = _profile(report) if isinstance(report, ProfileRecord) else _sweep(report)
     # A file's names must not reach the terminal as its control codes.
     return "\n".join("".join(x if x.isprintable() else "?" for x in line).rstrip() for line in lines)
 
 
-def _profile(profile: Profile) -> Iterator[str]:
+def _profile(profile: ProfileRecord) -> Iterator[str]:
     yield f"Profile of {profile.name}"
     yield from _facts(wording.facts(profile))
     for title, layers in wording.slowest_layers(profile, LAYERS).items():
@@ -32,7 +32,7 @@ def _profile(profile: Profile) -> Iterator[str]:
     yield from wording.findings(profile)
 
 
-def _sweep(sweep: Sweep) -> Iterator[str]:
+def _sweep(sweep: SweepRecord) -> Iterator[str]:
     yield f"Sweep of {sweep.name}"
     yield from _facts(wording.machine_facts(sweep.machine) + wording.scope_facts(sweep.scope))
     yield from _table(wording.sweep_table(sweep))

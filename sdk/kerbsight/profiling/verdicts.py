@@ -10,7 +10,7 @@ from kerbsight.profiling.records import (
     Budget,
     Comparison,
     Difference,
-    Profile,
+    ProfileRecord,
     Stage,
     Travel,
     finite,
@@ -18,7 +18,7 @@ from kerbsight.profiling.records import (
 from kerbsight_runtime.profiling.statistics import NEEDED, noise, percentile, rank
 
 
-def judge_budget(profile: Profile, budget_ms: float) -> Budget:
+def judge_budget(profile: ProfileRecord, budget_ms: float) -> Budget:
     """A lost frame is over any budget, however soon the next one made up for it."""
     total = profile.total
     over = total.values_ms > budget_ms
@@ -36,7 +36,7 @@ def judge_budget(profile: Profile, budget_ms: float) -> Budget:
     return Budget(ms=budget_ms, outcome="met", over=count, reason=reason)
 
 
-def travel_of(profile: Profile, speed_mps: float) -> Travel:
+def travel_of(profile: ProfileRecord, speed_mps: float) -> Travel:
     return Travel(
         speed_mps=speed_mps,
         worst_m=finite(profile.total.values_ms.max() / 1000 * speed_mps),
@@ -44,7 +44,7 @@ def travel_of(profile: Profile, speed_mps: float) -> Travel:
     )
 
 
-def compare(baseline: Profile, other: Profile, names: tuple[str, str]) -> Comparison:
+def compare(baseline: ProfileRecord, other: ProfileRecord, names: tuple[str, str]) -> Comparison:
     """The total by each percentile, and each stage that both have by its median."""
     differences = [_difference(baseline.total, other.total, figure) for figure in PERCENTS]
     before = {stage.name: stage for stage in baseline.stages}
@@ -73,7 +73,7 @@ def _difference(baseline: Stage, other: Stage, figure: str) -> Difference:
     )
 
 
-def _setup(profile: Profile) -> dict[str, object]:
+def _setup(profile: ProfileRecord) -> dict[str, object]:
     setup = profile.machine.model_dump(exclude={"versions"}) | profile.machine.versions | profile.settings
     setup |= {"clock starts": profile.scope.starts, "clock stops": profile.scope.stops}
     for index, model in enumerate(profile.models):

@@ -14,14 +14,14 @@ from kerbsight.profiling.records import (
     Machine,
     ModelFacts,
     Point,
-    Profile,
+    ProfileRecord,
     Scope,
     Sensors,
     Stage,
-    Sweep,
+    SweepRecord,
 )
+from kerbsight_runtime.base.trace import GPU
 from kerbsight_runtime.profiling.statistics import NEEDED
-from kerbsight_runtime.profiling.trace import GPU
 
 TOO_FEW, NEVER = "too few", "never"
 FIGURES = ("median", "p95", "p99", "max", "jitter")
@@ -62,7 +62,7 @@ def stage_label(stage: Stage) -> str:
     return f"{stage.name} (beside)" if stage.role == "beside" else stage.name
 
 
-def stage_table(profile: Profile) -> Table:
+def stage_table(profile: ProfileRecord) -> Table:
     rows = []
     for stage in (*profile.stages, profile.total):
         first = stage.warmup_ms[:1]
@@ -71,7 +71,7 @@ def stage_table(profile: Profile) -> Table:
     return Table(["ms", *FIGURES, "count", "first"], rows)
 
 
-def slowest_layers(profile: Profile, count: int) -> dict[str, list[tuple[Layer, float]]]:
+def slowest_layers(profile: ProfileRecord, count: int) -> dict[str, list[tuple[Layer, float]]]:
     """For each model, with their share of all its layers' time."""
     slowest = {}
     for model in dict.fromkeys(layer.model for layer in profile.layers):
@@ -102,7 +102,7 @@ def comparison_facts(comparison: Comparison) -> Facts:
     return [("A", comparison.baseline), ("B", comparison.other), *(("unlike", x) for x in comparison.unlike)]
 
 
-def findings(profile: Profile) -> Iterator[str]:
+def findings(profile: ProfileRecord) -> Iterator[str]:
     if budget := profile.budget:
         yield f"Budget of {budget.ms:g} ms {budget.outcome}: {budget.reason}."
     else:
@@ -132,7 +132,7 @@ def findings(profile: Profile) -> Iterator[str]:
         yield "A median needs {} frames, a 95th percentile {} and a 99th {}.".format(*NEEDED.values())
 
 
-def _bottleneck(profile: Profile) -> Iterator[str]:
+def _bottleneck(profile: ProfileRecord) -> Iterator[str]:
     if neck := profile.bottleneck:
         median_ms = profile.total.median_ms
         share = f", {min(neck.ms / median_ms, 1):.0%} of the median" if median_ms and not profile.lost else ""
@@ -147,7 +147,7 @@ def _bottleneck(profile: Profile) -> Iterator[str]:
             yield f"Time by operator: {', '.join(shares)}."
 
 
-def facts(profile: Profile) -> Facts:
+def facts(profile: ProfileRecord) -> Facts:
     memory, warmup = profile.memory, len(profile.total.warmup_ms)
     on_gpu = "" if memory.gpu_mb is None else f"; {memory.gpu_mb:.0f} MB on the GPU"
     unit = "scenes" if profile.kind == "pipeline" else f"calls, {profile.rate_hz:.1f} a second,"
@@ -210,7 +210,7 @@ def point_label(point: Point) -> str:
     return ", ".join(str(part) for part in (point.precision, point.size, threads) if part) or "as it is"
 
 
-def sweep_table(sweep: Sweep) -> Table:
+def sweep_table(sweep: SweepRecord) -> Table:
     rows = []
     for index, point in enumerate(sweep.points):
         figures = [figure_text(point.latency, x) if point.latency else "-" for x in FIGURES]
@@ -222,7 +222,7 @@ def sweep_table(sweep: Sweep) -> Table:
     return Table(["ms", sweep.metric or "score", *FIGURES, ""], rows)
 
 
-def sweep_findings(sweep: Sweep) -> Iterator[str]:
+def sweep_findings(sweep: SweepRecord) -> Iterator[str]:
     if budget := next((point.budget for point in sweep.points if point.budget), None):
         chosen = "none" if sweep.chosen is None else point_label(sweep.points[sweep.chosen])
         yield f"The most accurate within {budget.ms:g} ms: {chosen}."

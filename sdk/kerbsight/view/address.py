@@ -13,8 +13,8 @@ import struct
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.passwords import without_passwords
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.passwords import without_passwords
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8750
 TOKEN_VARIABLE = "KERBSIGHT_VIEW_TOKEN"

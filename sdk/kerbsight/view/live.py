@@ -15,18 +15,18 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from kerbsight.pictures.captions import fault_text, figures, object_rows
+from kerbsight.draw.captions import fault_text, figures, object_rows
 from kerbsight.view.address import Address
 from kerbsight.view.health import health
 from kerbsight.view.pages import jpegs, template
 from kerbsight.view.server import Reply, Server
-from kerbsight_runtime.clock import Clock
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.loop.counters import Counters
-from kerbsight_runtime.loop.turn import Turn
-from kerbsight_runtime.passwords import without_passwords
-from kerbsight_runtime.protocols import Source
-from kerbsight_runtime.scene.types import Scene
+from kerbsight_runtime.base.clock import Clock
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.base.passwords import without_passwords
+from kerbsight_runtime.loop.cycle import CycleInput
+from kerbsight_runtime.types.protocols import Source
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
 VERSION = 1
@@ -59,10 +59,10 @@ class LiveView:
     """`url` is known once the pipeline has started."""
 
     def __init__(
-        self, address: str | int | None, sources: Sequence[Source], vehicle: Vehicle, counters: Counters
+        self, address: str | int | None, sources: Sequence[Source], vehicle: Vehicle, metrics: Metrics
     ) -> None:
         self._address = Address(address)
-        self._sources, self._vehicle, self._counters = sources, vehicle, counters
+        self._sources, self._vehicle, self._metrics = sources, vehicle, metrics
         self.urls: list[str] = []
         self._newest: Drawing | None = None
         self._moments: deque[Moment] = deque(maxlen=LATENCIES_KEPT)
@@ -88,7 +88,7 @@ class LiveView:
         self._server = Server(self._address, routes)
         self.urls = self._server.urls
 
-    def offer(self, turn: Turn, scene: Scene) -> None:
+    def offer(self, cycle: CycleInput, scene: Scene) -> None:
         now_s, last = time.monotonic(), self._newest
         if self._paced:
             latency_ms = (self._clock.now_ns() - scene.captured_ns) / 1e6 if scene.views else None
@@ -155,7 +155,7 @@ class LiveView:
 
     def _state(self, drawing: Drawing | None) -> dict[str, Any]:
         state = {"version": VERSION, "paced": self._paced, "scene": drawing and self._summary(drawing)}
-        return state | health(self._sources, self._counters, drawing.scene if drawing else None)
+        return state | health(self._sources, self._metrics, drawing.scene if drawing else None)
 
     def _summary(self, drawing: Drawing) -> dict[str, Any]:
         scene, moment = drawing.scene, drawing.moment

@@ -7,10 +7,10 @@ from importlib import resources
 import cv2
 import numpy as np
 
-from kerbsight.pictures import birds_eye, camera
-from kerbsight.pictures.camera import draw_camera, draw_depth, fitted, view_of
-from kerbsight_runtime.images import image_size
-from kerbsight_runtime.scene.types import Scene
+from kerbsight.draw import birds_eye, camera
+from kerbsight.draw.camera import draw_camera, draw_depth, fitted, view_of
+from kerbsight_runtime.base.images import image_size
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
 MIN_WIDTH, MAX_WIDTH, MAX_HEIGHT = 640, 1024, 600

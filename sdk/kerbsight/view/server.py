@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from kerbsight.view.address import Address
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.loop.counters import Tally
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.metrics import ChannelStats
 
 MAX_CONNECTIONS = 16
 MAX_REQUEST_BYTES = 32 * 1024
@@ -47,7 +47,7 @@ class Server:
     """Until someone connects, it is one thread that sleeps in `accept`."""
 
     def __init__(self, address: Address, routes: Mapping[str, Route]) -> None:
-        self._address, self._routes, self._errors = address, routes, Tally()
+        self._address, self._routes, self._errors = address, routes, ChannelStats()
         self._listener = address.listen()
         self.urls = address.urls(self._listener.getsockname()[1])
         self._connections: list[_Connection] = []

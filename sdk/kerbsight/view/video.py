@@ -16,15 +16,15 @@ from typing import IO, Any
 
 import cv2
 
-from kerbsight.pictures.overlay import draw_overlay, layout
-from kerbsight_runtime.clock import NS_PER_S, Clock
-from kerbsight_runtime.errors import InputError, require
-from kerbsight_runtime.files import set_aside
-from kerbsight_runtime.loop.counters import Counters, Tally
-from kerbsight_runtime.loop.turn import Turn
-from kerbsight_runtime.protocols import Source
-from kerbsight_runtime.scene.types import Scene
+from kerbsight.draw.overlay import draw_overlay, layout
+from kerbsight_runtime.base.clock import NS_PER_S, Clock
+from kerbsight_runtime.base.errors import InputError, require
+from kerbsight_runtime.base.files import set_aside
+from kerbsight_runtime.base.metrics import ChannelStats, Metrics
+from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.sources.options import paths_of
+from kerbsight_runtime.types.protocols import Source
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
 TICKS_PER_S = 90_000
@@ -43,7 +43,7 @@ ENCODER = {
 class Video:
     """It is written as NAME.partial.mp4, and takes its own name only when it is whole."""
 
-    def __init__(self, path: Path, sources: Sequence[Source], vehicle: Vehicle, counters: Counters) -> None:
+    def __init__(self, path: Path, sources: Sequence[Source], vehicle: Vehicle, metrics: Metrics) -> None:
         self.path = Path(str(path).replace("{time}", time.strftime("%Y%m%d-%H%M%S"))).expanduser().absolute()
         self.name = f"video:{self.path}"
         if self.path.suffix.lower() != ".mp4":
@@ -56,7 +56,7 @@ class Video:
         ):
             raise InputError(f"{path}: is the source; choose another name for the video")
         self._av, self._sources, self._vehicle = require("av", "video"), sources, vehicle
-        self.tally = counters.outputs.setdefault(self.name, Tally())
+        self.stats = metrics.outputs.setdefault(self.name, ChannelStats())
         self._backlog: queue.SimpleQueue[tuple[Scene, str] | None] = queue.SimpleQueue()
         self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # Ctrl-C could leave a Semaphore locked
         for _ in range(BACKLOG):
@@ -86,15 +86,15 @@ class Video:
         self._thread = threading.Thread(target=self._work, name="video", daemon=True)
         self._thread.start()
 
-    def offer(self, turn: Turn, scene: Scene) -> None:
+    def offer(self, cycle: CycleInput, scene: Scene) -> None:
         if self._start_ns is None:
             self._start_ns = scene.captured_ns
         try:
             self._room.get(block=not self._paced)
         except queue.Empty:
-            self.tally.dropped += 1
+            self.stats.dropped += 1
             return
-        title = f"{(scene.captured_ns - self._start_ns) / NS_PER_S:.2f} s   scene {turn.number + 1}"
+        title = f"{(scene.captured_ns - self._start_ns) / NS_PER_S:.2f} s   scene {cycle.number + 1}"
         if self._paced and scene.views:
             now_ns = self._clock.now_ns()
             title += f"   {(now_ns - scene.captured_ns) / 1e6:.0f} ms after capture"
@@ -105,7 +105,7 @@ class Video:
         self._backlog.put(None)
         self._thread.join(CLOSE_TIMEOUT_S if self._paced else None)
         if self._thread.is_alive():
-            self.tally.note_error(self.name, TimeoutError(f"still blocked at exit; see {self._partial}"))
+            self.stats.note_error(self.name, TimeoutError(f"still blocked at exit; see {self._partial}"))
 
     def _create_partial(self) -> IO[bytes]:
         """Never one that a killed run left, or that another run is writing."""
@@ -123,20 +123,20 @@ class Video:
         """Ctrl-C lands in the loop's thread, so it cannot cut a frame in two here."""
         while job := self._backlog.get():
             try:
-                if not self.tally.errors:
+                if not self.stats.errors:
                     self._add(*job)
-                    self.tally.done += 1
+                    self.stats.done += 1
             except Exception as error:
-                self.tally.note_error(self.name, error)
+                self.stats.note_error(self.name, error)
             self._room.put(None)
         try:
             self._finish()
         except Exception as error:
-            self.tally.note_error(self.name, error)
-        if not self.tally.done:
+            self.stats.note_error(self.name, error)
+        if not self.stats.done:
             with suppress(OSError):
                 self._partial.unlink()
-        elif self.tally.errors:
+        elif self.stats.errors:
             logging.getLogger("kerbsight").warning("%s: what was written is in %s", self.name, self._partial)
 
     def _add(self, scene: Scene, title: str) -> None:
@@ -156,11 +156,11 @@ class Video:
     def _finish(self) -> None:
         with self._file:
             with self._container:
-                if not self.tally.errors:
+                if not self.stats.errors:
                     self._write(None)
             self._file.flush()
             os.fsync(self._file.fileno())
-        if self.tally.done and not self.tally.errors:
+        if self.stats.done and not self.stats.errors:
             if self._target.exists() and self._target.stat().st_size:
                 set_aside(self._target, "video")
             self._partial.replace(self._target)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from onnx_models import fixed_model, textured_pair
 
 FRAME = np.zeros((90, 200, 3), np.uint8)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerbsight_runtime.errors import InputError, KerbsightError
+from kerbsight_runtime.base.errors import InputError, KerbsightError
 from onnx_models import fixed_model
 
 FRAME = np.full((450, 800, 3), (10, 20, 30), np.uint8)

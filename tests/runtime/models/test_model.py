@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerbsight_runtime.errors import GateError, InputError
+from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.models.decoders.registry import decoder
 from kerbsight_runtime.models.metadata import Metadata, read_graph, store_metadata
 from kerbsight_runtime.models.model import Model

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from doubles import textured_pair, with_noise
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 
 GREY = np.zeros((20, 30), np.uint8)

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import tracking_approaches as rendered
 from doubles import MS
-from kerbsight_runtime.loop.model_stage import Finding
-from kerbsight_runtime.loop.turn import Turn
-from kerbsight_runtime.scene.projection import Projection
-from kerbsight_runtime.scene.types import Objects
+from kerbsight_runtime.camera.projection import Projection
+from kerbsight_runtime.loop.cycle import CycleInput
+from kerbsight_runtime.loop.stage import Stamped
 from kerbsight_runtime.tracking.collision import MARGIN_RAD, time_to_collision_s
-from kerbsight_runtime.tracking.stage import TrackingStage
 from kerbsight_runtime.tracking.velocity import Courses
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.scene import Objects
 from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState, rotation
 
 BLANK = np.zeros((400, 640), np.uint8)
@@ -59,7 +59,7 @@ def test_no_contact_that_separating_axes_find_is_missed_or_late(bearing, off, ra
         assert given_s >= rendered.contact_s(position[:2] + corners * larger, velocity[:2]) - 1e-9
 
 
-def finding(time_ms, position, mount=AHEAD, camera=0, depth=True):
+def detected(time_ms, position, mount=AHEAD, camera=0, depth=True):
     """A thing of 0.5 by 0.8 m that faces the camera. Its box stops at the image's edge."""
     view = Projection(rendered.RIG, mount)
     x, y, disparity = view.pixels(np.array(position, float))
@@ -68,23 +68,24 @@ def finding(time_ms, position, mount=AHEAD, camera=0, depth=True):
     middle = view.points_m(*(box[:2] + box[2:]) / 2, disparity) if depth else np.full(3, np.nan)
     objects = Objects(np.float32([box]), np.float32([0.9]), ("crate",), np.float32([middle]))
     objects = replace(objects, velocity_mps=np.full((1, 3), np.nan), time_to_collision_s=np.full(1, np.nan))
-    sighting = SimpleNamespace(
-        frame=SimpleNamespace(left=BLANK),
+    measured = SimpleNamespace(
         disparity=SimpleNamespace(valid=BLANK > 0, pixels=BLANK) if depth else None,
-        survey=SimpleNamespace(pose=mount, sight=None),
-        camera=SimpleNamespace(surveyor=SimpleNamespace(rig=rendered.RIG)),
+        scan=SimpleNamespace(pose=mount, ray_scan=None),
+        camera=SimpleNamespace(index=camera, rig=rendered.RIG),
     )
-    return Finding(objects, camera, time_ms * MS, sighting)
+    return Stamped(objects, Frame(BLANK, BLANK, time_ms * MS, 0), measured)
 
 
-def turn(time_ms, speed_mps=0.0, yaw_rate_radps=0.0):
-    return Turn(0, time_ms * MS, 0, (), VehicleState(time_ms * MS, 0, 0, (speed_mps, 0, 0), yaw_rate_radps))
+def cycle(time_ms, speed_mps=0.0, yaw_rate_radps=0.0):
+    return CycleInput(
+        0, time_ms * MS, 0, (), VehicleState(time_ms * MS, 0, 0, (speed_mps, 0, 0), yaw_rate_radps)
+    )
 
 
-def watch(at, end_ms=2000, turn_at=turn, **options):
-    stage = TrackingStage(1, Vehicle())
+def watch(at, end_ms=2000, cycle_at=cycle, **options):
+    stage = rendered.Tracking(1, Vehicle())
     times_ms = [each for each in range(0, end_ms + 1, 100) if each % 700 != 300]
-    return [stage([finding(ms, at(ms / 1000), **options)], turn_at(ms))[0].result for ms in times_ms]
+    return [stage([detected(ms, at(ms / 1000), **options)], cycle_at(ms))[0].value for ms in times_ms]
 
 
 def test_velocity_is_unknown_at_first_sight_and_without_depth():
@@ -102,30 +103,30 @@ def test_a_rear_camera_sees_what_catches_up():
 
 
 def test_a_held_result_counts_down_and_cameras_share_no_id():
-    stage = TrackingStage(2, Vehicle())
+    stage = rendered.Tracking(2, Vehicle())
     for ms in range(0, 1001, 100):
-        found = [finding(ms, (3.4 - ms / 1000, 0, 0.5), camera=camera) for camera in (0, 1)]
-        stage(found, turn(ms))
-    held = [each.result for each in stage(found, turn(1300))]
+        found = [detected(ms, (3.4 - ms / 1000, 0, 0.5), camera=camera) for camera in (0, 1)]
+        stage(found, cycle(ms))
+    held = [each.value for each in stage(found, cycle(1300))]
     assert [each.track_ids[0] for each in held] == [1, 2]
     assert held[0].time_to_collision_s[0] == pytest.approx(1.7, rel=0.01)
-    assert held[0].xyxy is found[0].result.xyxy and held[0].position_m is found[0].result.position_m
+    assert held[0].xyxy is found[0].value.xyxy and held[0].position_m is found[0].value.position_m
 
 
 def test_turning_between_a_slow_detectors_frames_moves_nothing():
-    stage, found = TrackingStage(1, Vehicle()), []
+    stage, found = rendered.Tracking(1, Vehicle()), []
     for ms in range(0, 2500, 25):
         if ms % 400 == 100:  # the result of a frame that is 100 ms old
-            found = [finding(ms - 100, rotation(0, 0, -0.5 * math.sin((ms - 100) / 400)) @ (3, 0, 0.5))]
-        tracked = stage(found, turn(ms, yaw_rate_radps=1.25 * math.cos(ms / 400)))
-    assert tracked[0].result.track_ids[0] == 1
-    assert tracked[0].result.velocity_mps[0] == pytest.approx([0, 0, 0], abs=0.02)
+            found = [detected(ms - 100, rotation(0, 0, -0.5 * math.sin((ms - 100) / 400)) @ (3, 0, 0.5))]
+        tracked = stage(found, cycle(ms, yaw_rate_radps=1.25 * math.cos(ms / 400)))
+    assert tracked[0].value.track_ids[0] == 1
+    assert tracked[0].value.velocity_mps[0] == pytest.approx([0, 0, 0], abs=0.02)
 
 
 def test_the_vehicles_own_braking_shows_at_once():
     seen = watch(
         lambda s: (6 - 2 * s + max(s - 1.5, 0) ** 2, 0, 0.5),
-        turn_at=lambda ms: turn(ms, min(2, 5 - ms / 500)),
+        cycle_at=lambda ms: cycle(ms, min(2, 5 - ms / 500)),
     )
     assert seen[-1].velocity_mps[0, 0] == pytest.approx(-1, abs=0.02)
 
@@ -143,11 +144,11 @@ def test_a_box_that_the_image_cuts_off_gets_no_false_velocity():
 
 @pytest.mark.parametrize(("wrong_ms", "unknown"), [([1000], 0), (range(1000, 2001), 1)])
 def test_a_jump_in_depth_is_no_velocity(wrong_ms, unknown):
-    stage, speeds = TrackingStage(1, Vehicle()), []
+    stage, speeds = rendered.Tracking(1, Vehicle()), []
     for ms in range(0, 2001, 100):
-        found = finding(ms, (4, 0, 0.5))
-        found.result.position_m[0, 0] -= 2 * (ms in wrong_ms)
-        speeds.append(stage([found], turn(ms))[0].result.velocity_mps[0, 0])
+        found = detected(ms, (4, 0, 0.5))
+        found.value.position_m[0, 0] -= 2 * (ms in wrong_ms)
+        speeds.append(stage([found], cycle(ms))[0].value.velocity_mps[0, 0])
     assert np.isnan(speeds[5:]).sum() == unknown and np.nanmax(np.abs(speeds)) < 0.01
 
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doubles import MS
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.results import Detections
-from kerbsight_runtime.tracking.flow import Glimpse, seen_warp
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.motion.flow import Thumbnail, estimate_warp
 from kerbsight_runtime.tracking.tracker import MAX_BOXES, IdSource, Tracker, Tuning
+from kerbsight_runtime.types.results import Detections
 
 
 def people(*lefts, score=0.9, kinds=None, top=100):
@@ -76,10 +76,10 @@ def backdrop():
 def test_the_warp_from_images_is_that_which_opencv_applied(backdrop):
     truth = cv2.getRotationMatrix2D((300, 200), 2, 1.02) + np.array([[0, 0, 25], [0, 0, -9]])
     pair = backdrop[:, :640], cv2.warpAffine(backdrop, truth, (640, 400))
-    warp = seen_warp(*(Glimpse(each, np.empty((0, 4))) for each in pair))
+    warp = estimate_warp(*(Thumbnail(each, np.empty((0, 4))) for each in pair))
     corners = np.array([(0, 0, 1), (640, 400, 1)]).T
     assert warp[:2] @ corners == pytest.approx(truth @ corners, abs=1.5)
-    assert seen_warp(*[Glimpse(np.zeros((400, 640), np.uint8), np.empty((0, 4)))] * 2) is None
+    assert estimate_warp(*[Thumbnail(np.zeros((400, 640), np.uint8), np.empty((0, 4)))] * 2) is None
 
 
 @pytest.mark.parametrize(("told", "expected"), [("image", [1, 3]), ("warp", [1, 3]), (None, [3, 1])])

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.types.results import Detections
 
 BoxFormat = Literal["xyxy", "cxcywh", "xyxy-fraction", "cxcywh-fraction"]
 Column = Literal["box", "score", "class", "batch"]

@@ -11,12 +11,12 @@ import math
 import numpy as np
 from pydantic import PositiveInt
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.images import to_grey
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
 from kerbsight_runtime.models.decoders.resample import to_image
-from kerbsight_runtime.results import Disparity
 from kerbsight_runtime.stereo.confirm import confirm
+from kerbsight_runtime.types.results import Disparity
 
 
 @decoder("disparity", "stereo")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
 from kerbsight_runtime.models.decoders.resample import ids_to_image, to_image
 from kerbsight_runtime.models.preset import MAX_CLASSES
-from kerbsight_runtime.results import Segmentation
+from kerbsight_runtime.types.results import Segmentation
 
 
 def _label_type(count: int) -> type[np.unsignedinteger]:

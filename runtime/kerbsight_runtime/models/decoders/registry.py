@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preprocess import Placement
 from kerbsight_runtime.models.preset import Preset, first_problem
-from kerbsight_runtime.results import Detections
+from kerbsight_runtime.types.results import Detections
 
 Task = Literal["detection", "segmentation", "stereo", "embedding", "raw"]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 import onnx
 
-from kerbsight_runtime.board import is_jetson
+from kerbsight_runtime.base.board import is_jetson
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
 from kerbsight_runtime.cuda.transfer import adopted
-from kerbsight_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from kerbsight_runtime.models.preprocess import Placement, Preprocessor

@@ -10,8 +10,8 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.cuda.transfer import to_host
-from kerbsight_runtime.errors import InputError, KerbsightError
 from kerbsight_runtime.models.integer_kernels import with_integer_kernels
 from kerbsight_runtime.models.runners import Runner, Tensors, checked_feeds, tensor_spec
 

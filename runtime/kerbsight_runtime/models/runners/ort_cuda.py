@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx
 import onnxruntime
 
+from kerbsight_runtime.base.errors import KerbsightError
 from kerbsight_runtime.cuda.libcuda import no_gpu
-from kerbsight_runtime.errors import KerbsightError
 from kerbsight_runtime.models.metadata import metadata_of
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.probes import check_probes

@@ -12,9 +12,9 @@ from pathlib import Path
 import onnx
 from pydantic import ValidationError
 
-from kerbsight_runtime.cache import Entry, key_of
+from kerbsight_runtime.base.cache import Entry, key_of
+from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.cuda.gpu import the_gpu
-from kerbsight_runtime.errors import GateError, InputError
 from kerbsight_runtime.models.metadata import metadata_of
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.preset import Record

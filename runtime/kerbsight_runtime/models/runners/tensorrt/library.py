@@ -8,9 +8,9 @@ import logging
 from collections import deque
 from typing import Any
 
-from kerbsight_runtime.board import is_jetson
+from kerbsight_runtime.base.board import is_jetson
+from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.cuda.gpu import missing_for_kernels
-from kerbsight_runtime.errors import InputError, KerbsightError
 
 OLDEST = (8, 6)
 JETSON_INSTALL = "sudo apt install python3-libnvinfer, and make the venv with --system-site-packages"

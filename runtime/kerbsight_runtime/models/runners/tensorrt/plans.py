@@ -7,8 +7,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from kerbsight_runtime.errors import InputError
-from kerbsight_runtime.files import PathLike, read_bytes
+from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.base.files import PathLike, read_bytes
 from kerbsight_runtime.models.metadata import Metadata
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.models.preset import Preset, load_preset

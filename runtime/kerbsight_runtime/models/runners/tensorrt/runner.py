@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
 from kerbsight_runtime.cuda.driver import CudaError
 from kerbsight_runtime.cuda.gpu import Gpu, Memory, the_gpu
-from kerbsight_runtime.cuda.preprocess import preprocess
 from kerbsight_runtime.cuda.stream import Graph, Stream
 from kerbsight_runtime.cuda.transfer import to_host
-from kerbsight_runtime.errors import InputError
+from kerbsight_runtime.models.cuda_preprocess import preprocess
 from kerbsight_runtime.models.preprocess import Placement, Preprocessor
 from kerbsight_runtime.models.runners import Tensors, TensorSpec, checked_feeds
 from kerbsight_runtime.models.runners.tensorrt.library import Library, TensorRtError

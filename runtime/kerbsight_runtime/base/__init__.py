@@ -1,0 +1,1 @@
+"""Plumbing that every other part may use: errors, time, files, addresses and metrics."""

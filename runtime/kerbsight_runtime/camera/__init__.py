@@ -1,0 +1,1 @@
+"""One camera's front end: rectification, drift correction and health checks."""

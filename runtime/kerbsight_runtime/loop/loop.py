@@ -1,0 +1,97 @@
+"""The loop: frames in, one Scene out, for as long as it is iterated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+
+from kerbsight_runtime.base.clock import Clock
+from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.loop.camera import Camera, CameraResult
+from kerbsight_runtime.loop.cycle import CycleInput
+from kerbsight_runtime.loop.output_worker import OutputWorker, offer_to_all
+from kerbsight_runtime.loop.stage import Cycle, Stage
+from kerbsight_runtime.mapping.fusion import unknown_sectors
+from kerbsight_runtime.motion.ego_motion import EgoMotion
+from kerbsight_runtime.types.scene import Scene, Sectors
+from kerbsight_runtime.vehicle import Vehicle
+
+Observer = Callable[[CycleInput, Scene], None]  # told of each scene after the outputs
+
+
+def blind_sectors(cameras: Sequence[Camera]) -> Sectors:
+    """The sectors of a stop: all are unknown."""
+    return unknown_sectors([camera.obstacle_detector.blind() for camera in cameras])
+
+
+class Loop:
+    """An iterator of scenes, made of parts that are all open. It is complete once it is built.
+
+    `inputs` are live or replayed. With a `pool`, all cameras but the first are measured on its threads.
+    """
+
+    def __init__(
+        self,
+        inputs: Iterable[CycleInput],
+        cameras: Sequence[Camera],
+        stages: Sequence[Stage],
+        outputs: Sequence[OutputWorker] = (),
+        observers: Sequence[Observer] = (),
+        *,
+        vehicle: Vehicle,
+        clock: Clock,
+        metrics: Metrics,
+        pool: Executor | None = None,
+    ) -> None:
+        self._inputs = iter(inputs)
+        self._cameras = tuple(cameras)
+        self._stages = tuple(stages)
+        self._outputs = tuple(outputs)
+        self._observers = tuple(observers)
+        self._clock = clock
+        self._metrics = metrics
+        self._pool = pool
+        self._motion = EgoMotion(vehicle)
+        self._blind = blind_sectors(cameras)
+
+    def __iter__(self) -> Iterator[Scene]:
+        for given in self._inputs:
+            yield self._run_cycle(given)
+
+    def _run_cycle(self, given: CycleInput) -> Scene:
+        cameras = self._measure(given)
+        self._update_motion(given, cameras)
+        cycle = Cycle(given, cameras, self._motion, self._blind)
+        for stage in self._stages:
+            stage.process(cycle)
+
+        scene = cycle.scene()
+        offer_to_all(self._outputs, scene)
+        for stage in self._stages:
+            stage.after_send()
+        self._count(scene)
+        if self._observers:
+            played = cycle.as_played()
+            for observer in self._observers:
+                observer(played, scene)
+        return scene
+
+    def _measure(self, given: CycleInput) -> list[CameraResult]:
+        """Each camera's result. They share nothing, so the order of their threads changes none."""
+        pairs = list(zip(self._cameras, given.cameras, strict=True))
+        if self._pool is None:
+            return [camera.measure(each) for camera, each in pairs]
+        others = [self._pool.submit(camera.measure, each) for camera, each in pairs[1:]]
+        return [self._cameras[0].measure(given.cameras[0]), *(each.result() for each in others)]
+
+    def _update_motion(self, given: CycleInput, cameras: Sequence[CameraResult]) -> None:
+        captures_ns = [each.frame.captured_ns if each.frame else given.captured_ns for each in cameras]
+        self._motion.update(given.captured_ns, given.state, [x.scan.ray_scan for x in cameras], captures_ns)
+
+    def _count(self, scene: Scene) -> None:
+        now_ns = self._clock.now_ns()
+        self._metrics.scenes += 1
+        self._metrics.late_scenes += now_ns >= scene.expires_ns
+        self._metrics.faults.update(map(str, scene.faults))
+        if now_ns > scene.captured_ns:  # a simulated clock stands still, and measures no latency
+            self._metrics.record("capture_to_scene", now_ns - scene.captured_ns)

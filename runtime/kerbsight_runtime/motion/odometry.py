@@ -1,0 +1,129 @@
+"""How far the vehicle moved between two scenes: from its controller if that tells, else from the ground."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from kerbsight_runtime.base.images import to_grey
+from kerbsight_runtime.camera.projection import Projection
+from kerbsight_runtime.types.results import Disparity
+from kerbsight_runtime.vehicle import VehicleState, rotation
+
+PATCH_PX = 96
+PATCH_DEPTH = 1.6  # the patch's side, as a multiple of the distance from the camera to its near edge
+MIN_TRACKS = 8
+STILL_PX = 0.15  # less is noise, which must not add up while the vehicle waits
+
+_GRID = np.mgrid[12:85:12, 12:85:12].reshape(2, -1).T.astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class GroundView:
+    """One camera's view of the ground, which visual odometry compares with the next."""
+
+    view: Projection
+    left: np.ndarray
+    disparity: Disparity
+    nearest_m: np.ndarray  # by bearing, the range at which measuring begins; infinite out of view
+
+
+@dataclass(frozen=True)
+class Motion:
+    """The new body frame's place and heading in the old one."""
+
+    forward_m: float = 0.0
+    left_m: float = 0.0
+    yaw_rad: float = 0.0
+
+    def carry(self, points_m: np.ndarray) -> np.ndarray:
+        """Points that stand still, moved from the old body frame into the new."""
+        return (points_m - (self.forward_m, self.left_m, 0)) @ rotation(0, 0, self.yaw_rad)
+
+    def then(self, later: Motion) -> Motion:
+        cos, sin = math.cos(self.yaw_rad), math.sin(self.yaw_rad)
+        return Motion(
+            self.forward_m + cos * later.forward_m - sin * later.left_m,
+            self.left_m + sin * later.forward_m + cos * later.left_m,
+            self.yaw_rad + later.yaw_rad,
+        )
+
+
+def reported_motion(state: VehicleState | None, elapsed_s: float) -> Motion | None:
+    if state is None or state.velocity_mps is None or state.yaw_rate_radps is None:
+        return None
+    yaw = state.yaw_rate_radps * elapsed_s
+    turn = rotation(state.roll_rad or 0, state.pitch_down_rad or 0, yaw / 2)
+    forward, left, _ = (turn @ state.velocity_mps * elapsed_s).tolist()
+    return Motion(forward, left, yaw) if math.isfinite(forward + left + yaw) else None
+
+
+def visual_odometry(before: GroundView, after: GroundView) -> Motion | None:
+    """The motion of the nearest ground between two views, warped to look down. None if too little agrees."""
+    to_ground = _patch_to_ground(before)
+    (old, old_ground), (new, _) = (_from_above(ground, to_ground) for ground in (before, after))
+    start = _GRID[old_ground[tuple(_GRID.astype(int).T[::-1])]]
+    if len(start) < MIN_TRACKS:
+        return None
+    # Paving repeats, so the search starts from the shift of the whole patch, in which fine grain decides.
+    shift, _ = cv2.phaseCorrelate(old.astype(np.float32), new.astype(np.float32), _WINDOW)
+    end, found, _ = cv2.calcOpticalFlowPyrLK(
+        old,
+        new,
+        start,
+        start + np.array(shift, np.float32),
+        winSize=(15, 15),
+        maxLevel=1,
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+    )
+    start, end = start[found.ravel() > 0], end[found.ravel() > 0]
+    if len(start) < MIN_TRACKS:
+        return None
+    if np.median(np.abs(end - start).max(1)) < STILL_PX:
+        return Motion()
+    was, now = (points @ to_ground[:2, :2].T + to_ground[:2, 2] for points in (start, end))
+    metres_per_px = math.hypot(*to_ground[:2, 0])
+    fit, agrees = cv2.estimateAffinePartial2D(now, was, ransacReprojThreshold=0.6 * metres_per_px)
+    if fit is None or agrees.sum() < max(MIN_TRACKS, 0.4 * len(start)):
+        return None
+    yaw = math.atan2(fit[1, 0], fit[0, 0])
+    agrees = agrees.ravel() > 0
+    forward, left = (was[agrees] - now[agrees] @ rotation(0, 0, yaw)[:2, :2].T).mean(0).tolist()
+    return Motion(forward, left, yaw)
+
+
+_WINDOW = cv2.createHanningWindow((PATCH_PX, PATCH_PX), cv2.CV_32F)
+
+
+def _patch_to_ground(ground: GroundView) -> np.ndarray:
+    """From (column, row, 1) to (x, y, 1): a square ahead of the camera, at the bottom of its view."""
+    pose = ground.view.pose
+    near_m = max(ground.nearest_m.min() - math.hypot(*pose.position_m[:2]), pose.position_m[2] / 2)
+    step = PATCH_DEPTH * near_m / PATCH_PX
+    ahead = np.array([[0, step, near_m], [step, 0, -step * PATCH_PX / 2], [0, 0, 1]])
+    to_body = rotation(0, 0, pose.yaw_rad)
+    to_body[:2, 2] = pose.position_m[:2]
+    return to_body @ ahead
+
+
+def _from_above(ground: GroundView, to_ground: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The patch's grey levels, and where it is measured to be ground."""
+    view = ground.view
+    (x, y, z) = ground.view.pose.position_m
+    to_pixel = view.ray_to_pixel @ np.array([[1, 0, -x], [0, 1, -y], [0, 0, -z]]) @ to_ground
+
+    def warp(image: np.ndarray, scale: int, how: int) -> np.ndarray:
+        shrink = np.array([[1, 0, (1 - scale) / 2], [0, 1, (1 - scale) / 2], [0, 0, scale]])
+        size = (scale * PATCH_PX, scale * PATCH_PX)
+        return cv2.warpPerspective(image, to_pixel @ shrink, size, flags=how | cv2.WARP_INVERSE_MAP)
+
+    grey = cv2.resize(to_grey(warp(ground.left, 2, cv2.INTER_LINEAR)), None, None, 0.5, 0.5, cv2.INTER_AREA)
+    depth_m = (
+        to_pixel[2, 0] * np.arange(PATCH_PX) + to_pixel[2, 1] * np.arange(PATCH_PX)[:, None] + to_pixel[2, 2]
+    )
+    error = view.rig.depth_m(warp(ground.disparity.pixels, 1, cv2.INTER_NEAREST)) - depth_m
+    valid = warp(ground.disparity.valid.view(np.uint8), 1, cv2.INTER_NEAREST) > 0
+    return grey, valid & (np.abs(error) < 0.05 * depth_m)

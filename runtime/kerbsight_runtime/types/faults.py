@@ -1,0 +1,137 @@
+"""The table of faults. The health bits, `doctor`, the live view and the docs all read it."""
+
+from __future__ import annotations
+
+import re
+
+from kerbsight_runtime.types.word import Word
+
+
+class FaultKind(Word):
+    """What a fault is about. Each kind has a health bit of the same name on the serial frame and CAN."""
+
+    STARTING = "starting"
+    EXPIRED = "expired"
+    EXITING = "exiting"
+    CAMERA_FAULT = "camera_fault"
+    NO_GROUND = "no_ground"
+    NO_ATTITUDE = "no_attitude"
+    MODEL_FAULT = "model_fault"
+
+
+class Fault(str):
+    """A fault's word, such as "black", with its kind, cause and remedy. It equals that word."""
+
+    kind: FaultKind
+    cause: str
+    remedy: str
+    camera: int | None  # set in the form "camera1:black"
+
+    def __new__(cls, word: str, kind: FaultKind, cause: str, remedy: str, camera: int | None = None) -> Fault:
+        fault = super().__new__(cls, word if camera is None else f"camera{camera}:{word}")
+        fault.kind = kind
+        fault.cause = cause
+        fault.remedy = remedy
+        fault.camera = camera
+        return fault
+
+    def __getnewargs__(self) -> tuple[str, FaultKind, str, str, int | None]:  # type: ignore[override]
+        return self.word, self.kind, self.cause, self.remedy, self.camera
+
+    @property
+    def word(self) -> str:
+        """The word without its camera."""
+        return str(self) if self.camera is None else self.partition(":")[2]
+
+    def on_camera(self, camera: int) -> Fault:
+        return Fault(self.word, self.kind, self.cause, self.remedy, camera)
+
+    @staticmethod
+    def of(word: str) -> Fault:
+        """The fault that a log or a recording names. One that is not in the table counts as a camera's."""
+        if isinstance(word, Fault):
+            return word
+        if placed := re.fullmatch(r"camera(\d{1,4}):(\w+)", word):
+            return Fault.of(placed[2]).on_camera(int(placed[1]))
+        if word in FAULTS:
+            return FAULTS[word]
+        stage, _, ending = word.rpartition("_")
+        if stage and (fault := FAULTS.get(f"{ANY_STAGE}_{ending}")):
+            return fault.of_stage(stage)
+        return Fault(word, FaultKind.CAMERA_FAULT, "The source reports this fault", "see its documentation")
+
+    def of_stage(self, stage: str) -> Fault:
+        """A model stage's own form of STAGE_FAILED or STAGE_STALE."""
+        word, cause, remedy = (text.replace(ANY_STAGE, stage) for text in (self, self.cause, self.remedy))
+        return Fault(word, self.kind, cause, remedy)
+
+
+ANY_STAGE = "STAGE"
+FAULTS: dict[str, Fault] = {}
+
+
+def define(word: str, cause: str, remedy: str, kind: FaultKind = FaultKind.CAMERA_FAULT) -> Fault:
+    """Add a row to the table."""
+    FAULTS[word] = Fault(word, kind, cause, remedy)
+    return FAULTS[word]
+
+
+# `doctor` reports the first that lasts, so a cause stands before the fault that it explains.
+DISCONNECTED = define("disconnected", "The device is being reopened", "check the cable and the address")
+WRONG_MODE = define(
+    "wrong_mode", "The device came back in another mode", "choose a mode that kerbsight doctor lists"
+)
+SKEW = define(
+    "skew",
+    "The two devices capture at different times",
+    "trigger both devices from one signal, or raise max_skew_ms",
+)
+ENDED = define("ended", "This camera's file is over, and another's is not", "give files of one length")
+STALLED = define(
+    "stalled", "No new frame came before the last one expired", "check the cable and the address"
+)
+BLACK = define("black", "A view is dark and has no detail", "uncover the lenses, or raise exposure_ms")
+BLOWN_OUT = define("blown_out", "A view is overexposed", "lower exposure_ms and gain")
+COVERED = define("covered", "A view has no detail", "uncover the lenses, and face something with texture")
+FROZEN = define("frozen", "A view repeats its last frame exactly", "power the camera off and on")
+IDENTICAL = define(
+    "identical", "Both views are one picture", "name two different devices, or check the layout"
+)
+SWAPPED = define(
+    "swapped", "Left and right are swapped", "swap the devices in the address, or use layout=right-left"
+)
+MISALIGNED = define("misaligned", "The views' rows are too far out of line to correct", "kerbsight calibrate")
+STEREO_FAILED = define(
+    "stereo_failed",
+    "Measuring depth raised an error",
+    "read the error in the log, or set stereo.backend: cpu",
+)
+NO_GROUND = define(
+    "no_ground",
+    "No credible ground was found",
+    "check the mount, and that the ground is in view",
+    FaultKind.NO_GROUND,
+)
+NO_ATTITUDE = define(
+    "no_attitude",
+    "A drone has no attitude from within 0.2 s of the frame",
+    "check the link to the autopilot",
+    FaultKind.NO_ATTITUDE,
+)
+STAGE_FAILED = define(
+    "STAGE_failed", "The STAGE raised an error", "read the error in the log", FaultKind.MODEL_FAULT
+)
+STAGE_STALE = define(
+    "STAGE_stale",
+    "The STAGE has no fresh result",
+    "use a quicker model, or lower STAGE.rate_hz",
+    FaultKind.MODEL_FAULT,
+)
+STARTING = define("starting", "There is no scene yet", "wait for the models to load", FaultKind.STARTING)
+EXPIRED = define(
+    "expired",
+    "The last scene expired before the next one came",
+    "keep iterating the pipeline; kerbsight profile shows what is slow",
+    FaultKind.EXPIRED,
+)
+EXITING = define("exiting", "Kerbsight is shutting down", "start it again", FaultKind.EXITING)

@@ -1,0 +1,1 @@
+"""Builds the loop from a config."""

@@ -1,0 +1,1 @@
+"""The public side of re-identification: thresholds, trajectories and erasure."""
