@@ -168,7 +168,7 @@ def score(
 
 
 def run_pavements(seeds: range, segment: Masker | None) -> Iterator[Outcome]:
-    matcher = StereoMatcher(smoothing="learned")
+    matcher = StereoMatcher()
 
     def mask_of(shot: Rendering) -> np.ndarray:
         return segment(shot.left) if segment else walkable_pixels(pavements.true_mask(shot), {"pavement"})
@@ -209,7 +209,7 @@ def run_kitti(segment: Masker | None, pictures: Path | None) -> dict[str, float]
     """Medians. The matcher runs before each timed call, which so finds the caches as it does in the loop."""
     if not os.environ.get("KERBSIGHT_DATA"):
         raise InputError("KERBSIGHT_DATA must name the folder that holds kitti2015")
-    matcher, times = StereoMatcher(smoothing="learned"), defaultdict[str, list[float]](list)
+    matcher, times = StereoMatcher(), defaultdict[str, list[float]](list)
     for pair in kitti.pairs(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015"):
         obstacle_detector, views = ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT), (pair.left, pair.right)
         walkable = segment(pair.left) if segment else np.ones(pair.left.shape[:2], bool)

@@ -81,7 +81,7 @@ def profile(matcher: CudaMatcher, rounds: int) -> dict[str, float]:
     """
     workspace, stream = matcher.workspace, matcher.stream
     assert workspace
-    launches, totals = workspace.opening + workspace.rest + workspace.closing, []
+    launches, totals = workspace.opening + workspace.rest, []
     for count in range(1, len(launches) + 1):
         with stream:
             graph = stream.capture(partial(workspace.launch, launches[:count]))

@@ -189,7 +189,7 @@ def main() -> int:
     options = parse_options()
     cv2.setNumThreads(1)
     matcher, seeds = (
-        StereoMatcher(128, threads=1, smoothing="learned", backend="cpu"),
+        StereoMatcher(128, threads=1, backend="cpu"),
         range(options.first_seed, options.first_seed + options.count),
     )
     cases: list[Case] = []

@@ -135,7 +135,7 @@ def film(approach: Approach, seed: int, start_s: float = START_S, end_s: float =
     rng, vehicle, mount = np.random.default_rng(seed), Vehicle(approach.kind), MOUNTS[approach.kind]
     source = SimpleNamespace(rig=RIG, name=approach.name, live=False)
     front_end = FrontEnd(RIG, sees_ground=approach.kind == "ground")
-    matcher = StereoMatcher(smoothing="learned", backend="cpu")
+    matcher = StereoMatcher(backend="cpu")
     camera = Camera(0, source, front_end, matcher, ObstacleDetector(RIG, vehicle, mount), Metrics())
     street = [sim.ground(), sim.wall(14, 0), sim.wall(0, 5, yaw_rad=math.pi / 2, width=80)]
     for index, time_s in enumerate(np.arange(-start_s, -end_s + 1e-6, PERIOD_S)):

@@ -70,6 +70,6 @@ def positives():
 
 
 def assert_same_disparity(ours, theirs):
-    for name in ("pixels", "valid", "confidence"):
+    for name in ("pixels", "valid", "confidence", "noise"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), name)
-        assert getattr(ours, name).dtype == getattr(theirs, name).dtype
+        assert np.asarray(getattr(ours, name)).dtype == np.asarray(getattr(theirs, name)).dtype

@@ -8,7 +8,7 @@ from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.types.results import Disparity
 
-MATCHER, ORIGIN = StereoMatcher(smoothing="learned"), sim.Pose()
+MATCHER, ORIGIN = StereoMatcher(), sim.Pose()
 
 
 def exact(shot):

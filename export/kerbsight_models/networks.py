@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 NETWORKS = {
     "stereo-edges": "kerbsight_models.edges.task:EdgeTask",
-    "stereo-polish": "kerbsight_models.edges.polish_task:PolishTask",
     "fast-gwcnet": "kerbsight_models.gwcnet.task:GwcNetTask",
     "sidewalk": "kerbsight_models.sidewalk.task:SidewalkTask",
     "btm-yolo": "kerbsight_models.btm_yolo.task:BtmYoloTask",

@@ -4,7 +4,7 @@ def vector_paths() -> list[str]: ...
 
 class Matcher:
     def __init__(
-        self, path: str, max_disparity: int, threads: int, tuning: bytes, networks: np.ndarray
+        self, path: str, max_disparity: int, threads: int, tuning: bytes, network: np.ndarray
     ) -> None: ...
     def match(
         self,
@@ -16,5 +16,5 @@ class Matcher:
         pixels: np.ndarray,
         valid: np.ndarray,
         confidence: np.ndarray,
+        noise: np.ndarray,
     ) -> None: ...
-    def copy_clues(self, out: np.ndarray) -> None: ...

@@ -9,7 +9,7 @@ import kerbsight as ks
 from gpu_support import Foreign, assert_same_disparity
 from kerbsight_runtime.base.images import list_images, read_pair
 from kerbsight_runtime.stereo import cuda_matcher as stereo
-from kerbsight_runtime.stereo import edges, matcher, polish, reference
+from kerbsight_runtime.stereo import edges, matcher, reference
 from kerbsight_runtime.stereo.tuning import ONE
 
 
@@ -27,12 +27,12 @@ def scene(height, width, reach, seed=0):
 
 
 def by_reference(left, right, max_disparity):
-    return reference.match(left, right, max_disparity, *edges.learned_weights(left), polish.polished)
+    return reference.match(left, right, max_disparity, edges.learned_weights(left))
 
 
 @pytest.mark.parametrize(
     ("height", "width", "max_disparity"),
-    [(1, 1, 128), (2, 5, 128), (7, 2, 128), (45, 333, 128), (256, 40, 128), (263, 67, 37), (21, 530, 330)],
+    [(1, 1, 128), (2, 5, 128), (7, 2, 128), (45, 333, 128), (448, 40, 128), (463, 67, 37), (21, 530, 330)],
 )
 def test_the_kernels_give_the_references_bits(gpu, height, width, max_disparity):
     pair = scene(height, width, max_disparity)
@@ -41,13 +41,10 @@ def test_the_kernels_give_the_references_bits(gpu, height, width, max_disparity)
     )
 
 
-@pytest.mark.parametrize(
-    ("smoothing", "weights"), [("gradient", reference.edge_weights), ("learned", edges.learned_weights)]
-)
-def test_the_unpolished_settings_give_the_references_bits_too(gpu, smoothing, weights):
+def test_gradient_weights_give_the_references_bits_too(gpu):
     left, right = scene(45, 333, 64)
-    expected = reference.match(left, right, 64, *weights(left))
-    assert_same_disparity(ks.StereoMatcher(64, smoothing=smoothing, backend="cuda")(left, right), expected)
+    expected = reference.match(left, right, 64, reference.edge_weights(left))
+    assert_same_disparity(ks.StereoMatcher(64, smoothing="gradient", backend="cuda")(left, right), expected)
 
 
 def test_a_whole_kitti_pair(gpu, data):
@@ -78,7 +75,8 @@ def test_grey_and_mixed_views_and_changing_sizes(gpu):
 def test_given_weights_last_for_one_call(gpu):
     ours, pair = ks.StereoMatcher(backend="cuda"), scene(31, 141, 20)
     weights = np.random.default_rng(0).choice(np.float32([0, 0.3, 0.9, 1]), (2, 16, 71))
-    expected = reference.match(*pair, 128, *np.rint(weights * ONE).astype(np.int16), polish.polished)
+    given = tuple(np.rint(weights * ONE).astype(np.int16))
+    expected = reference.match(*pair, 128, reference.search_weights(given), given)
     assert_same_disparity(ours(*pair, weights=tuple(weights)), expected)
     assert_same_disparity(ours(*pair), by_reference(*pair, 128))
 

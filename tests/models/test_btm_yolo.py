@@ -244,7 +244,7 @@ def test_the_fog_key_changes_the_images_of_any_training_and_not_the_truth(shapes
 
     clear, fogged = first_batch(False), first_batch({"chance": 1, "density": [0.8, 0.8]})
     changed = {key for key in clear if not torch.equal(clear[key].nan_to_num(), fogged[key].nan_to_num())}
-    assert changed in ({"image"}, {"left", "right"}, {"left", "coarse", "fine"})
+    assert changed in ({"image"}, {"left", "right"}, {"left", "costs"})
 
 
 def test_fog_is_switched_by_a_word_and_never_passed_over():

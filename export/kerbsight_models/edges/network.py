@@ -22,7 +22,7 @@ def grey_input(grey: Tensor) -> Tensor:
 
 
 class EdgeNetwork(Pyramid):
-    """Bx3xHxW BGR levels from 0 to 255, of even sides, in; Bx2 weights at half that size out."""
+    """Bx3xHxW BGR levels from 0 to 255, in; the Bx2 weights of the searched cells out."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__(SHAPE._replace(widths=tuple(widths)))
@@ -40,8 +40,8 @@ class EdgeNetwork(Pyramid):
 
 
 def _cell_features(image: Tensor) -> Tensor:
-    """The colour steps from the cell on the left and the one above, and the grey level."""
-    rows = functional.pad(functional.avg_pool2d(image, (2, 1)), (1, 1, 0, 0), "replicate")
+    """For each searched cell: the colour steps from the one on its left and the one above, and its grey."""
+    rows = functional.pad(functional.avg_pool2d(image, (2, 1), (4, 1)), (1, 1, 0, 0), "replicate")
     colour = (rows[..., :-3:2] + 3 * (rows[..., 1:-2:2] + rows[..., 2:-1:2]) + rows[..., 3::2]) / 8
     padded = functional.pad(colour, (1, 0, 1, 0), "replicate")
     steps = [(colour - other).abs().amax(1) for other in (padded[..., 1:, :-1], padded[..., :-1, 1:])]

@@ -1,4 +1,4 @@
-"""Turns a trained edge or polishing network into the integers that the kernels run.
+"""Turns a trained edge network into the integers that the kernels run.
 
 python -m kerbsight_models.edges.pack RUN FILE.npy
 """
@@ -15,14 +15,12 @@ from kerbsight_models.edges.pyramid import Pyramid
 from kerbsight_models.training.result import load_result
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.files import atomic_path
-from kerbsight_runtime.stereo import edges, polish
+from kerbsight_runtime.stereo import edges
 
 
 def packed(network: nn.Module) -> np.ndarray:
-    if not isinstance(network, Pyramid) or network.shape not in (edges.SHAPE, polish.SHAPE):
-        raise InputError(
-            f"the kernels run only stereo-polish, and stereo-edges of widths {edges.SHAPE.widths}"
-        )
+    if not isinstance(network, Pyramid) or network.shape != edges.SHAPE:
+        raise InputError(f"the kernels run only stereo-edges of widths {edges.SHAPE.widths}")
     numbers = network.numbers().round()
     if not numbers.abs().max() < 2**15:
         raise InputError("a weight of the network does not fit 16 bits: train with more weight decay")

@@ -1,4 +1,4 @@
-"""The multi-scale form that the matcher's two networks share, and its packing for the kernels."""
+"""The edge network's multi-scale form, and its packing for the kernels."""
 
 from __future__ import annotations
 

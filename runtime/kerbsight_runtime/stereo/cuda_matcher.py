@@ -13,50 +13,47 @@ from kerbsight_runtime.cuda.compiler import Program, kernel_files
 from kerbsight_runtime.cuda.driver import Grid
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.cuda.stream import THREADS, Stream, blocks
-from kerbsight_runtime.stereo import edges, polish
+from kerbsight_runtime.stereo import edges
 from kerbsight_runtime.stereo.cuda_networks import Network
-from kerbsight_runtime.stereo.reference import BAND, NEVER, OVERLAP, UNKEPT
+from kerbsight_runtime.stereo.reference import (
+    BAND,
+    NEVER,
+    OVERLAP,
+    SAME_SURFACE,
+    STRIP_ROWS,
+    UNKEPT,
+    strip_edges,
+)
 from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
 from kerbsight_runtime.types.results import Disparity
 
 FILES = tuple(
-    f"{name}.cu" for name in ("job", "features", "layers", "search", "speckles", "refine", "polish", "finish")
+    f"{name}.cu" for name in ("job", "features", "layers", "search", "speckles", "refine", "finish")
 )
 SWEEP_THREADS = 64  # small blocks spread the few, long rows over all multiprocessors
 WARP = 32
 
-# The bytes that each cell of 2×2 pixels has in each buffer, in the order of `Match` in stereo_job.cu.
+# The bytes that each cell of 2×2 pixels has in each buffer, in the order of `Match` in job.cu.
 CELL_BYTES = {
     "grey": 8,
     "colours": 8,
-    "features": 16,
-    "fine_features": 16,
-    "right_lowest": 4,
-    "claims": 4,
-    "parents": 4,
-    "masses": 4,
-    "ties_across": 4,
-    "ties_down": 4,
-    "fine_rows": 2 * BAND,
-    "fine_costs": 2 * BAND,
-    "coarse": 2,
-    "filled": 2,
-    "centres": 2,
-    "fine": 2,
-    "result": 2,
-    "evidence": 2,
     "exact": 4,
-    "margins": 1,
-    "sharpness": 1,
-    "kept": 1,
-    "trust": 1,
+    "fine_features": 16,
+    **dict.fromkeys(("ties_across", "ties_down"), 4),
+    **dict.fromkeys(("fine_rows", "fine_costs"), 2 * BAND),
+    **dict.fromkeys(("given_across", "given_down"), 2),
+    **dict.fromkeys(("centres", "fine", "result", "evidence", "support", "row_texture"), 2),
+    **dict.fromkeys(("sharpness", "texture"), 1),
 }
-OTHER_BUFFERS = (
-    *("row_costs", "costs", "across", "down", "by_step"),
-    *("answer", "clues", "advice", "advice_tables", "sums", "columns"),
-    *("pixels", "valid", "confidence"),
-)
+SEARCH_CELL_BYTES = {
+    "features": 16,
+    **dict.fromkeys(("right_lowest", "claims", "parents", "masses"), 4),
+    **dict.fromkeys(("across", "down", "coarse", "filled", "search_support", "columns"), 2),
+    **dict.fromkeys(("margins", "kept"), 1),
+}
+OUTPUTS = {"pixels": np.float32, "valid": bool, "confidence": np.uint8, "noise": np.uint8}
+BUFFERS = (*CELL_BYTES, *SEARCH_CELL_BYTES, "row_costs", "costs", "by_step", "given", *OUTPUTS)
 
 Launch = tuple[str, Grid, int]  # a kernel, its blocks, and the threads of each
 
@@ -65,8 +62,8 @@ class _Match(ctypes.Structure):
     _fields_ = (
         ("left", Image),
         ("right", Image),
-        *((name, ctypes.c_void_p) for name in (*CELL_BYTES, *OTHER_BUFFERS)),
-        *((name, ctypes.c_int) for name in ("width", "height", "cols", "rows")),
+        *((name, ctypes.c_void_p) for name in BUFFERS),
+        *((name, ctypes.c_int) for name in ("width", "height", "cols", "rows", "search_rows")),
     )
 
 
@@ -83,6 +80,7 @@ def tile_for(max_disparity: int) -> int:
 def program_for(max_disparity: int) -> Program:
     constants = {f"T_{name.upper()}": value for name, value in asdict(TUNING).items()}
     constants |= {"BAND": BAND, "OVERLAP": OVERLAP, "NEVER": NEVER, "UNKEPT": UNKEPT, "ONE": ONE}
+    constants |= {"STRIP_ROWS": STRIP_ROWS, "SAME_SURFACE": SAME_SURFACE}
     constants |= {"MAX_DISPARITY": max_disparity, "WORDS": words_for(max_disparity)}
     return Program(kernel_files(__file__, *FILES), (*constants.items(), ("TILE", tile_for(max_disparity))))
 
@@ -96,72 +94,48 @@ class Workspace:
         self.kernels = stream.gpu.kernels(program_for(max_disparity))
         rows = (shape[0] + 1) // 2
         cols = (shape[1] + 1) // 2
+        search_rows = (rows + 1) // 2
         words = words_for(max_disparity)
-        sizes = CELL_BYTES | {"row_costs": 4 * words, "costs": 4 * words}
-        self.buffers = {name: stream.empty((rows, cols, size), np.uint8) for name, size in sizes.items()}
-        self.buffers |= {name: stream.empty((rows, cols), np.int16) for name in ("across", "down")}
-        tables, networks = numbers_for(smoothing)
-        polished = smoothing == "polished"
+        searched = SEARCH_CELL_BYTES | {"row_costs": 4 * words, "costs": 4 * words}
+        self.buffers = {name: stream.empty((rows, cols, size), np.uint8) for name, size in CELL_BYTES.items()}
+        self.buffers |= {x: stream.empty((search_rows, cols, size), np.uint8) for x, size in searched.items()}
+        self.buffers |= {name: stream.empty(shape, dtype) for name, dtype in OUTPUTS.items()}
+        tables, network = numbers_for(smoothing)
         self.buffers["by_step"] = stream.resident(tables)
-        self.buffers["answer"] = self.buffers["filled" if polished else "result"]  # free by then
-        outputs = {"pixels": np.float32, "valid": bool, "confidence": np.uint8}
-        self.outputs = [stream.empty(shape, dtype) for dtype in outputs.values()]
-        addresses = {
-            x: array.address for x, array in (*self.buffers.items(), *zip(outputs, self.outputs, strict=True))
-        }
-        self.job = _Match(width=shape[1], height=shape[0], cols=cols, rows=rows, **addresses)
-        self._polish = self._lay_out_polish() if polished else None
+        self.buffers["given"] = stream.resident(np.zeros(1, np.int32))  # a graph's arguments cannot change
+        self._given = False
+        addresses = {name: array.address for name, array in self.buffers.items()}
+        self.job = _Match(
+            width=shape[1], height=shape[0], cols=cols, rows=rows, search_rows=search_rows, **addresses
+        )
         self._edges = None
-        if networks.size:  # the network is kept because it owns the memory that its graph uses
-            self._edge_network = Network(stream, edges.SHAPE, edges.numbers(), (rows, cols))
+        if network.size:  # the network is kept because it owns the memory that its graph uses
+            self.job.by_step = None
+            self._edge_network = Network(stream, edges.SHAPE, network, (search_rows, cols))
             self._edge_network.weigh(self.buffers)
             self._edges = stream.capture(partial(self._edge_network.queue, self.kernels))
 
         cells = (blocks(cols), rows, 1)
+        search_cells = (blocks(cols), search_rows, 1)
         views = (blocks(cols), rows, 2)
-        strips = 2 * blocks(rows, 128)
+        strips = len(strip_edges(search_rows, 1)) - 1
         self.opening: list[Launch] = [("halve", views, THREADS), ("describe", views, THREADS)]
         self.rest: list[Launch] = [
-            ("search_across", (blocks(rows * words, SWEEP_THREADS), 1, 1), SWEEP_THREADS),
+            ("search_across", (blocks(search_rows * words, SWEEP_THREADS), 1, 1), SWEEP_THREADS),
             ("search_down", (blocks(cols * WARP), strips, 1), THREADS),
-            ("choose", (blocks(cols, tile_for(max_disparity)), rows, 1), THREADS),
-            ("find_runs", cells, THREADS),
-            ("join_runs", cells, THREADS),
-            ("weigh_patches", cells, THREADS),
-            ("fill_holes", (rows, 1, 1), THREADS),
+            ("choose", (blocks(cols, tile_for(max_disparity)), search_rows, 1), THREADS),
+            ("find_runs", search_cells, THREADS),
+            ("join_runs", search_cells, THREADS),
+            ("weigh_patches", search_cells, THREADS),
+            ("fill_holes", (search_rows, 1, 1), THREADS),
             ("open_band", cells, THREADS),
             ("refine_across", (blocks(rows * BAND // 2, WARP), 1, 1), WARP),
-            ("refine_down", (blocks(cols * BAND // 2), strips, 1), THREADS),
+            ("refine_down", (blocks(cols * BAND // 2), 2 * strips, 1), THREADS),
             ("choose_fine", cells, THREADS),
             ("settle", cells, THREADS),
-            ("rate_cells", cells, THREADS),
+            ("finish", cells, THREADS),
         ]
-        self.closing: list[Launch] = [("finish", cells, THREADS)]
-        if self._polish:
-            self.rest.append(("find_clues", cells, THREADS))
-            self.closing[:0] = [
-                ("vote_across", (blocks(rows, WARP), 1, 1), WARP),
-                ("vote_down", (blocks(cols, WARP), 1, 1), WARP),
-            ]
-        self._graph = stream.capture(self._queue_rest)
-
-    def _lay_out_polish(self) -> Network:
-        job = self.job
-        cells = (self.job.rows, self.job.cols)
-        network = Network(self.stream, polish.SHAPE, polish.numbers(), cells)
-        self.buffers |= {name: self.stream.empty((2, *cells), np.float32) for name in ("sums", "columns")}
-        job.sums = self.buffers["sums"].address
-        job.columns = self.buffers["columns"].address
-        job.clues = network.inputs.address
-        job.advice = network.maps.address
-        job.advice_tables = network.tables
-        return network
-
-    def _queue_rest(self) -> None:
-        self.launch(self.rest)
-        if self._polish:
-            self._polish.queue(self.kernels)
-        self.launch(self.closing)
+        self._graph = stream.capture(partial(self.launch, self.rest))
 
     def launch(self, launches: list[Launch]) -> None:
         for name, grid, threads in launches:
@@ -169,9 +143,11 @@ class Workspace:
 
     def queue(self, left: AnyArray, right: AnyArray, weights: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.job.left, self.job.right = (self.stream.resident(view).image() for view in (left, right))
-        self.job.by_step = None if weights or self._edges else self.buffers["by_step"].address
-        for name, given in zip(("across", "down"), weights or (), strict=False):
-            self.stream.put(self.buffers[name], given)
+        if self._given != bool(weights):
+            self._given = bool(weights)
+            self.stream.put(self.buffers["given"], np.array([self._given], np.int32))
+        for name, given in zip(("given_across", "given_down"), weights or (), strict=False):
+            self.stream.put(self.buffers[name], given[..., None].view(np.uint8))
         self.launch(self.opening)
         if self._edges and not weights:
             self.stream.replay(self._edges)
@@ -179,7 +155,7 @@ class Workspace:
 
 
 class CudaMatcher:
-    def __init__(self, max_disparity: int, smoothing: str = "polished") -> None:
+    def __init__(self, max_disparity: int, smoothing: str = "learned") -> None:
         self.smoothing = smoothing
         self.max_disparity = max_disparity
         self.stream = Stream(the_gpu(), urgent=True)
@@ -194,5 +170,5 @@ class CudaMatcher:
                 self.workspace = None  # so that its memory is free for the next
                 self.workspace = Workspace(stream, self.max_disparity, self.smoothing, left.shape[:2])
             self.workspace.queue(left, right, weights)
-            pixels, valid, confidence = (stream.fetch(each) for each in self.workspace.outputs)
-        return Disparity(pixels, valid, confidence, self.max_disparity)
+            pixels, valid, confidence, noise = (stream.fetch(self.workspace.buffers[x]) for x in OUTPUTS)
+        return Disparity(pixels, valid, confidence, self.max_disparity, noise)

@@ -1,4 +1,4 @@
-"""The matcher's two networks on the GPU. `stereo.pyramid` is the algorithm."""
+"""The matcher's edge network on the GPU. `stereo.pyramid` is the algorithm."""
 
 from __future__ import annotations
 
@@ -33,18 +33,18 @@ class _Planes(NamedTuple):
 
 
 class Network:
-    """One network's planes, and the launches that lead from its `inputs` to its `maps`."""
+    """The network's planes, and the launches that lead from its `inputs` to its `maps`."""
 
     def __init__(self, stream: Stream, shape: Shape, numbers: np.ndarray, cells: tuple[int, int]) -> None:
         self._stream = stream
         self._memory = [stream.resident(numbers)]
-        self.tables = self._memory[0].address
-        self._weights = self.tables + 2 * TABLES
+        self._tables = self._memory[0].address
+        self._weights = self._tables + 2 * TABLES
         self._launches: list[tuple[str, _Planes, _Layer]] = []
 
         finest = self._planes(shape.widths[0] + shape.inputs, *cells)  # the finest maps also see the inputs
-        self.inputs = finest.part(shape.widths[0], shape.inputs)
-        scales = [self._convolve(self.inputs, finest.part(0, shape.widths[0]))]
+        self._inputs = finest.part(shape.widths[0], shape.inputs)
+        scales = [self._convolve(self._inputs, finest.part(0, shape.widths[0]))]
         for width in shape.widths[1:]:
             size = blocks(scales[-1].rows, 2), blocks(scales[-1].cols, 2)
             pooled = self._add("pool", scales[-1], self._planes(scales[-1].channels, *size), 0)
@@ -52,18 +52,18 @@ class Network:
             scales.append(self._convolve(first, self._planes(width, *size)))
         coarser = None
         for scale in (*scales[:0:-1], finest):
-            self.maps = self._planes(shape.maps, scale.rows, scale.cols)
-            self._add("gather", scale, self.maps, shape.maps * (1 + scale.channels), coarser=coarser)
-            coarser = self.maps.address
+            self._maps = self._planes(shape.maps, scale.rows, scale.cols)
+            self._add("gather", scale, self._maps, shape.maps * (1 + scale.channels), coarser=coarser)
+            coarser = self._maps.address
 
     def weigh(self, buffers: Mapping[str, DeviceArray]) -> None:
-        """As the edge network: read the matcher's `colours` first, and fill its `across` and `down` last."""
-        self._weights = self.tables
-        self._add("inputs", self.inputs, self.inputs, TABLES, colours=buffers["colours"].address)
+        """Read the matcher's `colours` first, and fill its `across` and `down` last."""
+        self._weights = self._tables
+        self._add("inputs", self._inputs, self._inputs, TABLES, colours=buffers["colours"].address)
         self._launches.insert(0, self._launches.pop())
         self._weights = buffers["by_step"].address
         for index, name in enumerate(("across", "down")):
-            edges = self.maps.part(index, 1)
+            edges = self._maps.part(index, 1)
             self._add("weights", edges, edges._replace(address=buffers[name].address), 256)
 
     def queue(self, kernels: Any) -> None:

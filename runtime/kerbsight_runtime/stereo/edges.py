@@ -1,4 +1,4 @@
-"""The trained edge network, which gives the smoothing weights. This is its NumPy reference."""
+"""The trained edge network, which gives the search's smoothing weights. This is its NumPy reference."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from kerbsight_runtime.stereo.tuning import ONE
 
 SHAPE = Shape(inputs=3, widths=(4, 8, 8, 8, 8), maps=2)
 CAPS = (0.97, 0.95)  # of the weights across and down
+SHIFTS = (0, 6)  # 16ths of strength: the matcher does best with more smoothing down than its twin
 
 # The weights across and down by an edge's strength, which comes in sixteenths from -8 to 8.
-BY_STRENGTH = np.rint(ONE * np.outer(CAPS, 1 / (1 + np.exp((np.arange(256) - 127.5) / 16)))).astype(np.int16)
+_STRENGTHS = (np.arange(256) - 127.5 - np.array(SHIFTS)[:, None]) / 16
+BY_STRENGTH = np.rint(ONE * np.array(CAPS)[:, None] / (1 + np.exp(_STRENGTHS))).astype(np.int16)
 
 
 @cache
@@ -27,7 +29,7 @@ def numbers() -> Array:
 def learned_weights(left: Array, packed: Array | None = None) -> tuple[Array, Array]:
     by_step, by_grey, layers = np.split(numbers() if packed is None else packed, [256, 512])
     view = View(left)
-    inputs = np.array([*by_step[np.array(view.steps())], by_grey[view.half]], np.int32)
+    inputs = np.array([*by_step[np.array(view.search_steps())], by_grey[view.half[::2]]], np.int32)
     across, down = (
         table[np.clip((x >> 5) + 128, 0, 255)]
         for table, x in zip(BY_STRENGTH, pyramid([*inputs], SHAPE, layers), strict=True)

@@ -13,7 +13,6 @@ from kerbsight_runtime.base.images import packed, to_grey
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
 from kerbsight_runtime.cuda.choice import stereo_backend
 from kerbsight_runtime.cuda.transfer import adopted, to_host
-from kerbsight_runtime.stereo import polish
 from kerbsight_runtime.stereo.cuda_matcher import CudaMatcher
 from kerbsight_runtime.stereo.smoothing import numbers_for
 from kerbsight_runtime.stereo.tuning import ONE, TUNING
@@ -27,8 +26,7 @@ MAX_THREADS = 256
 class StereoMatcher:
     """Disparity from a rectified pair. Every back end, vector path and thread count gives the same result.
 
-    `smoothing` is "polished", with both trained networks, "learned", with the edge network alone, or
-    "gradient". The polish blurs the step at a drop-off, so a vehicle's loop does without it.
+    `smoothing` is "learned", with weights from the trained edge network, or "gradient", from colour steps.
     `backend` is "cuda" or "cpu"; by default the GPU, if there is one and no vector path is named.
     `vector_path` is "avx2", "neon" or "portable"; by default, the fastest that this processor has.
     """
@@ -38,7 +36,7 @@ class StereoMatcher:
         max_disparity: int = 128,
         threads: int = 1,
         *,
-        smoothing: str = "polished",
+        smoothing: str = "learned",
         backend: str = "auto",
         vector_path: str | None = None,
     ) -> None:
@@ -49,9 +47,9 @@ class StereoMatcher:
         if self.vector_path not in paths:
             raise InputError(f"this processor has no vector path {vector_path!r}, only {' and '.join(paths)}")
         self.smoothing = smoothing
-        self._tables, networks = numbers_for(smoothing)
+        self._tables, network = numbers_for(smoothing)
         self._kernel = _stereo.Matcher(
-            self.vector_path, self.max_disparity, self.threads, TUNING.pack(), networks
+            self.vector_path, self.max_disparity, self.threads, TUNING.pack(), network
         )
         self.backend = stereo_backend("cpu" if vector_path and backend == "auto" else backend)
         self._on_gpu = CudaMatcher(self.max_disparity, smoothing) if self.backend == "cuda" else None
@@ -84,15 +82,9 @@ class StereoMatcher:
             return self._on_gpu(left, right, None if weights is None else (across, down))
         left, right = to_host(left), to_host(right)
         maps = np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, np.uint8)
-        self._kernel.match(packed(left), packed(right), across, down, weights is None, *maps)
-        return Disparity(*maps, self.max_disparity)
-
-    def clues(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """To train the polish, on the CPU: its inputs and then the unpolished result, as planes of cells."""
-        height, width = self(left, right).pixels.shape
-        planes = np.empty((polish.SHAPE.inputs + 1, (height + 1) // 2, (width + 1) // 2), np.int16)
-        self._kernel.copy_clues(planes)
-        return planes
+        noise = np.empty(shape, np.uint8)
+        self._kernel.match(packed(left), packed(right), across, down, weights is None, *maps, noise)
+        return Disparity(*maps, self.max_disparity, noise)
 
 
 @functools.cache
@@ -106,7 +98,8 @@ def _prove_gpu(max_disparity: int, smoothing: str) -> None:
         CudaMatcher(max_disparity, smoothing)(left, right),
     )
     if not all(
-        np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in ("pixels", "valid", "confidence")
+        np.array_equal(getattr(ours, x), getattr(theirs, x))
+        for x in ("pixels", "valid", "confidence", "noise")
     ):
         raise GateError(
             "the CUDA matcher's result differs from the CPU's on this GPU; choose the cpu back end"

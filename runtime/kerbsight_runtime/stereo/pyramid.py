@@ -1,4 +1,4 @@
-"""The multi-scale form of the matcher's two networks, in the 16-bit integers that every kernel uses.
+"""The multi-scale form of the edge network, in the 16-bit integers that every kernel uses.
 
 Activations have 10 fractional bits and weights 14, so a rounded product has 9, as sums and biases do.
 """

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+NOISE_UNIT_PX = 1 / 64
+
 
 @dataclass(frozen=True, eq=False)
 class Disparity:
@@ -15,6 +17,7 @@ class Disparity:
     valid: np.ndarray  # bool HxW, True only where measured
     confidence: np.ndarray  # uint8 HxW, 0 (none) to 255
     max_disparity: int  # the search covered 0 up to, but not including, this
+    noise: np.ndarray | None = None  # uint8 HxW, a standard deviation in NOISE_UNIT_PX; None if not measured
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,49 +1,78 @@
-// From the images to the byte planes that the costs compare.
+// From the images to the planes that the costs compare.
 
 KS_INLINE u8 luma(u8 blue, u8 green, u8 red) { return u8((u8((blue + red + 1) >> 1) + green + 1) >> 1); }
 
-// The wider filter along the row keeps fine texture from aliasing.
-KS_INLINE i16 cell_sum(const i16* s) { return i16(s[1] + 3 * (s[2] + s[3]) + s[4]); }
+// One row of cells from two rows of pixels, in sixteenths. The wider filter along the row keeps fine texture
+// from aliasing. Pixels are read two at a time, which spares the vectoriser any shuffle.
+KS_INLINE void halve(const u8* top, const u8* bottom, int cols, i16* out, i16* spare) {
+  i16 *left = spare + 1, *right = left + cols + 2;
+  KS_VECTORISE
+  for (int x = -1; x < cols + 1; ++x) {
+    uint16_t a, b;
+    __builtin_memcpy(&a, top + 2 * x, 2), __builtin_memcpy(&b, bottom + 2 * x, 2);
+    left[x] = i16((a & 255) + (b & 255)), right[x] = i16((a >> 8) + (b >> 8));
+  }
+  KS_VECTORISE
+  for (int x = 0; x < cols; ++x) out[x] = i16(right[x - 1] + 3 * (left[x] + right[x]) + left[x + 1]);
+}
 
-// One row of cells from two rows of pixels.
-KS_INLINE void halve(const u8* top, const u8* bottom, int cols, u8* out, i16* sums) {
+KS_INLINE void round_levels(const i16* sixteenths, int cols, u8* out) {
   KS_VECTORISE
-  for (int x = -2; x < 2 * cols + 2; ++x) sums[x + 2] = i16(top[x] + bottom[x]);
-  KS_VECTORISE
-  for (int x = 0; x < cols; ++x) out[x] = u8(uint16_t(cell_sum(sums + 2 * x) + 8) >> 4);
+  for (int x = 0; x < cols; ++x) out[x] = u8(uint16_t(sixteenths[x] + 8) >> 4);
   extend(out, cols);
 }
 
 void shrink(const Job& job, int begin, int end, i16* scratch) {
   const int width = job.width, cols = job.cols, pitch = width + 2 * kMargin;
-  u8* const split = (u8*)(scratch + pitch) + kMargin;  // three channels of two rows
-  for (const View& view : job.view) {
-    for (int y = begin; y < end; ++y) {
+  i16 *const sums = scratch, *const spare = sums + cols;
+  u8* const split = (u8*)(spare + pitch) + kMargin;  // three channels of two rows
+  for (int side = 0; side < 2; ++side) {
+    const View& view = job.view[side];
+    for (int y = 2 * begin; y < min(2 * end, job.rows); ++y) {
       for (int row = 0; row < 2; ++row) {
         const u8* in = view.image[2 * y + row];
         u8 *grey = view.grey[2 * y + row], *blue = split + row * pitch;
         u8 *green = blue + 2 * pitch, *red = green + 2 * pitch;
         if (job.channels == 1) {
           __builtin_memcpy(grey, in, width);
+        } else if (side) {
+          KS_VECTORISE
+          for (int x = 0; x < width; ++x) grey[x] = luma(in[3 * x], in[3 * x + 1], in[3 * x + 2]);
         } else {
           KS_VECTORISE
           for (int x = 0; x < width; ++x) {
-            blue[x] = in[3 * x], green[x] = in[3 * x + 1], red[x] = in[3 * x + 2];
-            grey[x] = luma(blue[x], green[x], red[x]);
+            const u8 b = in[3 * x], g = in[3 * x + 1], r = in[3 * x + 2];
+            blue[x] = b, green[x] = g, red[x] = r, grey[x] = luma(b, g, r);
           }
           extend(blue, width), extend(green, width), extend(red, width);
         }
         extend(grey, width);
       }
-      halve(view.grey[2 * y], view.grey[2 * y + 1], cols, view.half[y], scratch);
-      i16* exact = view.exact[y];
-      KS_VECTORISE
-      for (int x = 0; x < cols; ++x) exact[x] = cell_sum(scratch + 2 * x);
-      extend(exact, cols);
+      halve(view.grey[2 * y], view.grey[2 * y + 1], cols, view.exact[y], spare);
+      extend(view.exact[y], cols);
+      if (side) continue;
+      round_levels(view.exact[y], cols, job.half[y]);
       for (int c = 0; c < 3 && job.channels == 3; ++c) {
-        halve(split + 2 * c * pitch, split + (2 * c + 1) * pitch, cols, view.colour[c][y], scratch);
+        halve(split + 2 * c * pitch, split + (2 * c + 1) * pitch, cols, sums, spare);
+        round_levels(sums, cols, job.colour[c][y]);
       }
     }
+  }
+}
+
+void colour_steps(const Job& job, int y, int dx, int dy, u8* steps) {
+  const int cols = job.cols;
+  if (job.channels == 1) {
+    const u8 *own = job.half[y], *other = job.half[y + dy] + dx;
+    KS_VECTORISE
+    for (int x = 0; x < cols; ++x) steps[x] = apart(own[x], other[x]);
+    return;
+  }
+  const u8 *own[3], *other[3];
+  for (int c = 0; c < 3; ++c) own[c] = job.colour[c][y], other[c] = job.colour[c][y + dy] + dx;
+  KS_VECTORISE
+  for (int x = 0; x < cols; ++x) {
+    steps[x] = max(max(apart(own[0][x], other[0][x]), apart(own[1][x], other[1][x])), apart(own[2][x], other[2][x]));
   }
 }
 
@@ -51,63 +80,58 @@ struct Offset {
   int y, x;
 };
 constexpr Offset kFineCensus[8] = {{-1, -1}, {-1, 1}, {1, -1}, {1, 1}, {0, -2}, {0, -1}, {0, 1}, {0, 2}};
-constexpr Offset kCensus[3][8] = {{{-2, -2}, {-2, -1}, {-2, 0}, {-2, 1}, {-2, 2}, {-1, -2}, {-1, -1}, {-1, 0}},
-                                  {{-1, 1}, {-1, 2}, {0, -2}, {0, -1}, {0, 1}, {0, 2}, {1, -2}, {1, -1}},
-                                  {{1, 0}, {1, 1}, {1, 2}, {2, -2}, {2, -1}, {2, 0}, {2, 1}, {2, 2}}};
+constexpr Offset kCensus[2][8] = {{{-1, -2}, {-1, -1}, {-1, 0}, {-1, 1}, {-1, 2}, {0, -3}, {0, -2}, {0, -1}},
+                                  {{0, 1}, {0, 2}, {0, 3}, {1, -2}, {1, -1}, {1, 0}, {1, 1}, {1, 2}}};
 
-template <class T>
-KS_INLINE void census(const Plane<T>& grey, int y, int count, const Offset* offsets, u8* out) {
-  const T *centre = grey[y], *near[8];
-  for (int bit = 0; bit < 8; ++bit) near[bit] = grey[y + offsets[bit].y] + offsets[bit].x;
+KS_INLINE void census(const Plane<i16>& grey, int y, int count, const Offset* offsets, u8* out) {
+  const i16* rows[3] = {grey[y - 1], grey[y], grey[y + 1]};
   KS_VECTORISE
   for (int x = 0; x < count; ++x) {
-    u8 code = 0;
-    for (int bit = 0; bit < 8; ++bit) code |= near[bit][x] < centre[x] ? u8(128 >> bit) : u8(0);
-    out[x] = code;
+    i16 code = 0;
+#pragma GCC unroll 8
+    for (int bit = 0; bit < 8; ++bit) code = i16(2 * code + (rows[1 + offsets[bit].y][x + offsets[bit].x] < rows[1][x]));
+    out[x] = u8(code);
   }
 }
 
+// Its bits are the inverse of the reference's, which changes no cost. It writes whole vectors.
+KS_INLINE void fine_census(const Plane<u8>& grey, int y, int count, u8* out) {
+  const u8* rows[3] = {grey[y - 1], grey[y], grey[y + 1]};
+  for (int x = 0; x < count; x += 32) {
+    Bytes code = bytes(0);
+#pragma GCC unroll 8
+    for (const Offset& to : kFineCensus) code = with_bit(code, load(rows[1 + to.y] + x + to.x), load(rows[1] + x));
+    store(out + x, code);
+  }
+}
+
+// The Sobel filter along the row, in steps of 2 to the power of kShift, around 128.
 template <int kShift, class T>
-KS_INLINE void gradient(const Plane<T>& grey, int y, int count, u8* out) {
-  const T *a = grey[y - 1], *b = grey[y], *c = grey[y + 1];
+KS_INLINE void gradient(const Plane<T>& grey, int y, int count, u8* out, i16* spare) {
+  const T *a = grey[y - 1] - 1, *b = grey[y] - 1, *c = grey[y + 1] - 1;
   KS_VECTORISE
-  for (int x = 0; x < count; ++x) {
-    const i16 sobel = i16(a[x + 1] - a[x - 1] + 2 * (b[x + 1] - b[x - 1]) + c[x + 1] - c[x - 1]);
-    out[x] = u8(clamp<i16>(i16((sobel >> kShift) + 128), 0, 255));
-  }
-}
-
-KS_INLINE void chroma(const u8* colour, const u8* green, int count, u8* out) {
+  for (int x = 0; x < count + 2; ++x) spare[x] = i16(a[x] + 2 * b[x] + c[x]);
   KS_VECTORISE
-  for (int x = 0; x < count; ++x) out[x] = u8((colour[x] + u8(255 - green[x]) + 1) >> 1);
-}
-
-// Has `write` fill a row, which for the right view is then mirrored.
-template <class Write>
-KS_INLINE void emit(bool mirrored, u8* out, int count, u8* spare, Write write) {
-  write(mirrored ? spare : out);
-  if (!mirrored) return;
-  KS_VECTORISE
-  for (int x = 0; x < count; ++x) out[x] = spare[count - 1 - x];
+  for (int x = 0; x < count; ++x) out[x] = u8(clamp<i16>(i16((i16(spare[x + 2] - spare[x]) >> kShift) + 128), 0, 255));
 }
 
 void describe(const Job& job, int begin, int end, i16* scratch) {
   const int cols = job.cols;
-  u8* const spare = (u8*)scratch;
+  u8* const unmirrored = (u8*)(scratch + cols + 2);
   for (int side = 0; side < 2; ++side) {
-    const View& v = job.view[side];
-    for (int y = 2 * begin; y < 2 * end; ++y) {
-      emit(side, v.fine[0][y], 2 * cols, spare, [&](u8* out) { census(v.grey, y, 2 * cols, kFineCensus, out); });
-      emit(side, v.fine[1][y], 2 * cols, spare, [&](u8* out) { gradient<1>(v.grey, y, 2 * cols, out); });
-    }
+    const View& view = job.view[side];
     for (int y = begin; y < end; ++y) {
-      for (int i = 0; i < 3; ++i) {
-        emit(side, v.code[i][y], cols, spare, [&](u8* out) { census(v.exact, y, cols, kCensus[i], out); });
-      }
-      emit(side, v.code[3][y], cols, spare, [&](u8* out) { gradient<4>(v.exact, y, cols, out); });
-      for (int i = 0; i < 2 && job.channels == 3; ++i) {
-        emit(side, v.code[4 + i][y], cols, spare,
-             [&](u8* out) { chroma(v.colour[2 * i][y], v.colour[1][y], cols, out); });
+#pragma GCC unroll 3
+      for (int plane = 0; plane < 3; ++plane) {
+        u8 *code = view.code[plane][y], *out = side ? unmirrored : code;
+        if (plane < 2) {
+          census(view.exact, 2 * y, cols, kCensus[plane % 2], out);
+        } else {
+          gradient<4>(view.exact, 2 * y, cols, out, scratch);
+        }
+        if (!side) continue;
+        KS_VECTORISE
+        for (int x = 0; x < cols; ++x) code[x] = unmirrored[cols - 1 - x];
       }
     }
   }

@@ -14,24 +14,24 @@ namespace kerbsight::stereo {
 using u8 = uint8_t;
 using i16 = int16_t;
 
-constexpr int kMaxLevels = 512;  // disparities of the first stage, at most
-constexpr int kBand = 16;       // disparities that the second stage tries
-constexpr int kOverlap = 4;     // rows of cells that a strip smooths beyond each of its ends
-constexpr int kClues = 10;      // inputs of the polishing network
-constexpr int kMaxChannels = 8;  // that a layer of either network gives
-constexpr int kMaxInputs = kMaxChannels + kClues;
-constexpr int kMargin = 32;     // elements left and right of each row of a plane
-constexpr i16 kNever = 32767;   // a cost that cannot win
-constexpr i16 kUnkept = -4096;  // a disparity that agrees with no other
+constexpr int kMaxLevels = 512;  // disparities of the search, at most
+constexpr int kBand = 16;        // disparities that the refinement tries
+constexpr int kOverlap = 4;      // rows that a strip smooths beyond each of its ends
+constexpr int kStripRows = 56;   // of either stage, at most
+constexpr int kMaxChannels = 8;  // of a layer of the edge network
+constexpr int kMargin = 32;      // elements left and right of each row of a plane
+constexpr i16 kNever = 32767;    // a cost that cannot win
+constexpr i16 kUnkept = -4096;   // a disparity that agrees with no other
 
 // In the order of kerbsight_runtime.stereo.tuning.Tuning, which documents each.
 struct Tuning {
-  int32_t census, gradient, gradient_cap, chroma, chroma_cap, slant;
-  int32_t margin_floor, min_margin, speckle_step, speckle_mass;
-  int32_t fine_census, fine_gradient, fine_gradient_cap, fine_across, fine_down, prior, prior_cap;
-  int32_t min_sharpness, sure_sharpness;
-  int32_t agree_step, agree_slant, agree_weight, margin_cap, sharpness_cap, min_confidence;
-  int32_t thin_step, thin_margin, polish_reach;
+  int32_t census, gradient, gradient_cap, slant, lead_floor, min_margin, rival_share, rival_slack;
+  int32_t ambiguity_weight, max_ambiguity, noise_margin, patch_step_across, patch_step_down, patch_mass, fine_census;
+  int32_t fine_gradient, fine_gradient_cap, fine_across, fine_across_fall, fine_down, fine_down_fall, prior;
+  int32_t prior_cap, support_cap, search_support_cap, search_support, own_sharpness;
+  int32_t side_support, side_share, dark_grey, texture_cap, stripe_share, sure_sharpness, agree_step;
+  int32_t agree_slant, agree_weight, margin_cap, sharpness_cap, min_confidence, thin_step, thin_sharpness;
+  int32_t noise_floor, noise_blur, noise_down, noise_across;
 };
 
 template <class T>
@@ -45,42 +45,47 @@ struct Plane {
 
 struct View {
   Plane<const u8> image;
-  Plane<u8> grey, fine[2];             // pixels; fine is census, gradient
-  Plane<u8> colour[3], half, code[6];  // cells; code is three of census, gradient, two of chroma
-  Plane<i16> exact;                    // `half` before rounding, in sixteenths
+  Plane<u8> grey;     // pixels
+  Plane<i16> exact;   // cells: the grey level in sixteenths
+  Plane<u8> code[3];  // searched cells: two of census, and the gradient
 };
 
-// A cell is 2x2 pixels. The right view's `fine` and `code` rows are mirrored, so that rising disparities
-// lie at rising addresses, and go on past the image's edge with the codes of a blank surface.
+// A cell is 2x2 pixels, and the search takes the even rows of cells. The right view's `code` rows are
+// mirrored, so that rising disparities lie at rising addresses, and go on past the image's edge as a blank.
 struct Job {
   Tuning tuning;
   int width, height, channels, max_disparity;
-  int cols, rows;     // of cells
-  int levels, lanes;  // disparities of the first stage, and that rounded up to whole vectors
+  int cols, rows, search_rows;  // of cells
+  int levels, lanes;            // disparities of the search, and that rounded up to whole vectors
   View view[2];
-  Plane<const i16> across, down;  // Q15 weights between a cell and the one to its left, and above it
-  Plane<i16> coarse, filled, centre, fine, result, evidence;  // sixteenths of a pixel
-  Plane<u8> margin, kept, claimed, sharpness, trust;
-  Plane<i16> answer;  // `result`, or what the polish makes of it
-  const Plane<i16>*clues, *advice;  // the polishing network's inputs and its three outputs
-  const i16* advice_tables;         // 256 roots of votes, then 256 Q15 ties
-  Plane<float> sums[2], columns[2], ties;  // of votes times disparity, and of votes
+  Plane<u8> half, colour[3];  // the left view's cells: grey, and each channel
+  // Q15 weights between a cell and the one to its left, and above it: the search's, and any that were given.
+  Plane<i16> across, down;
+  Plane<const i16> given_across, given_down;
+  const i16* priors;  // for each place of the search's answer in a band: the price and rank of each disparity
+  // Of searched cells. Disparities are in sixteenths of a pixel.
+  Plane<i16> coarse, filled, mass, search_support;
+  Plane<u8> margin, kept;
+  // Of all cells.
+  Plane<i16> fine, result, evidence, support, row_texture;
+  Plane<u8> sharpness;
   float* pixels;
   bool* valid;
-  u8* confidence;
+  u8 *confidence, *noise;
 };
 
-// int16 elements of memory that each thread needs for strips of this many rows.
-KS_INLINE size_t scratch_size(const Job& job, int strip_rows) {
-  return size_t(strip_rows + 2 * kOverlap + 2) * (job.cols + 2 * kMargin) * job.lanes + 8 * size_t(job.lanes);
+// int16 elements of memory that each thread needs.
+KS_INLINE size_t scratch_size(const Job& job) {
+  const int rows = job.rows < kStripRows ? job.rows : kStripRows;
+  return size_t(rows + 2 * kOverlap + 4) * (job.cols + 2 * kMargin) * job.lanes * 3 / 2 + 64 * size_t(job.lanes) + 16384;
 }
 
-// Each stage does the rows of cells from `begin` up to `end`.
+// Each stage does the rows from `begin` up to `end`, counted in searched rows.
 using Stage = void (*)(const Job& job, int begin, int end, i16* scratch);
 
-// One step of a network. Its stages take rows of the output.
+// One step of the edge network. Its stages take rows of the output.
 struct Layer {
-  Plane<i16> in[kMaxInputs], out[kMaxInputs];
+  Plane<i16> in[kMaxChannels], out[kMaxChannels];
   int inputs, outputs, cols;
   const i16* weights;
   const Plane<i16>* coarser;  // as many maps as `out`, or null
@@ -89,8 +94,9 @@ using LayerStage = void (*)(const Layer& layer, int begin, int end, i16* scratch
 
 struct Path {
   const char* name;
-  Stage shrink, describe, search, fill, settle, refine, smooth, rate, describe_result, vote_across, enlarge;
-  Stage vote_down;  // takes columns in place of rows
+  Stage shrink, describe, search, fill, refine, smooth, finish;
+  // The left view's largest colour step between each cell of row y and the one at (dx, dy) from it.
+  void (*colour_steps)(const Job& job, int y, int dx, int dy, u8* steps);
   LayerStage convolve, pool, gather;
 };
 

@@ -1,4 +1,4 @@
-// The layers of both networks, in 16-bit integers. kerbsight_runtime/stereo/pyramid.py states them.
+// The layers of the edge network, in 16-bit integers. kerbsight_runtime/stereo/pyramid.py states them.
 // Sums are kept negated, because `sub` wraps around and so does not depend on the order of the terms.
 
 // Writes each weight as a whole vector, which spares the inner loops a broadcast.
@@ -12,7 +12,7 @@ void convolve_rows(const Layer& layer, int begin, int end, i16* scratch) {
   const int taps = 9 * layer.inputs, cols = layer.cols;
   const i16 *bias = spread(layer.weights, kOut * (1 + taps), scratch), *weights = bias + 16 * kOut;
   for (int y = begin; y < end; ++y) {
-    const i16* rows[3 * kMaxInputs];
+    const i16* rows[3 * kMaxChannels];
     for (int i = 0; i < 3 * layer.inputs; ++i) rows[i] = layer.in[i / 3][y + i % 3 - 1] - 1;
     for (int x = 0; x < cols; x += 16) {
       Words sums[kOut];

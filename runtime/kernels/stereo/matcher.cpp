@@ -12,16 +12,24 @@
 namespace kerbsight::stereo {
 namespace {
 
-using Task = std::function<void(int strip, int worker)>;
+// One step of the work, in parts that may run at the same time.
+struct Phase {
+  int parts;
+  std::function<void(int part, int worker)> run;
+};
 
-// Runs each phase on every strip, and starts a phase only when the one before it is done.
-void run(const std::vector<Task>& phases, int strips, int workers) {
+// Runs every part of each phase, and starts a phase only when the one before it is done.
+void run(const std::vector<Phase>& phases, int workers) {
+  std::vector<int> ends;  // of each phase, counting all parts
+  for (const Phase& phase : phases) ends.push_back((ends.empty() ? 0 : ends.back()) + phase.parts);
   std::atomic<int> next{0}, done{0};
   std::mutex mutex;
   std::condition_variable progress;
   const auto work = [&](int worker) {
-    for (int task; (task = next++) < int(phases.size()) * strips;) {
-      const auto ready = [&] { return done >= task - task % strips; };
+    for (int task, at = 0; (task = next++) < ends.back();) {
+      while (task >= ends[at]) ++at;
+      const int first = ends[at] - phases[at].parts;
+      const auto ready = [&] { return done >= first; };
       // Most waits are shorter than waking a thread takes.
       const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
       while (!ready() && std::chrono::steady_clock::now() < patience) {
@@ -30,8 +38,8 @@ void run(const std::vector<Task>& phases, int strips, int workers) {
         std::unique_lock lock(mutex);
         progress.wait(lock, ready);
       }
-      phases[task / strips](task % strips, worker);
-      if (++done % strips == 0) {
+      phases[at].run(task - first, worker);
+      if (++done == ends[at]) {
         std::lock_guard lock(mutex);
         progress.notify_all();
       }
@@ -48,29 +56,12 @@ void run(const std::vector<Task>& phases, int strips, int workers) {
   for (std::thread& helper : helpers) helper.join();
 }
 
-constexpr size_t kScales = 5, kTables = 512;  // each network's layers follow two tables of 256
-
-constexpr size_t numbers_of(int inputs, int finest, int maps) {
-  constexpr int wide = kMaxChannels;
-  return kTables + finest * (1 + 9 * inputs) + wide * (1 + 9 * finest) + (2 * kScales - 3) * wide * (1 + 9 * wide) +
-         maps * ((kScales - 1) * (1 + wide) + 1 + finest + inputs);
-}
-
-constexpr size_t kEdgeNumbers = numbers_of(3, 4, 2), kPolishNumbers = numbers_of(kClues, kMaxChannels, 3);
-
-// The left view's largest colour step between each cell of row y and the one at (dx, dy) from it.
-void colour_steps(const Job& job, int y, int dx, int dy, u8* __restrict steps) {
-  const View& view = job.view[0];
-  const int cols = job.cols;
-  std::fill_n(steps, cols, 0);
-  for (int c = 0; c < job.channels; ++c) {
-    const Plane<u8>& plane = job.channels == 1 ? view.half : view.colour[c];
-    const u8 *own = plane[y], *other = plane[y + dy] + dx;
-    for (int x = 0; x < cols; ++x) {
-      steps[x] = std::max(steps[x], u8(std::max(own[x], other[x]) - std::min(own[x], other[x])));
-    }
-  }
-}
+// The edge network, as in kerbsight_runtime/stereo/edges.py. Its layers follow two tables of 256 numbers.
+constexpr int kInputs = 3, kFinest = 4, kWide = kMaxChannels, kMaps = 2;
+constexpr size_t kScales = 5, kTables = 512;
+constexpr size_t kNumbers = kTables + kFinest * (1 + 9 * kInputs) + kWide * (1 + 9 * kFinest) +
+                            (2 * kScales - 3) * kWide * (1 + 9 * kWide) +
+                            kMaps * ((kScales - 1) * (1 + kWide) + 1 + kFinest + kInputs);
 
 void look_up(const i16* table, const u8* indices, int cols, i16* out) {
   for (int x = 0; x < cols; ++x) out[x] = table[indices[x]];
@@ -89,8 +80,8 @@ std::vector<const Path*> available_paths() {
 }
 
 Matcher::Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning,
-                 std::vector<i16> networks)
-    : threads_(threads), numbers_(std::move(networks)) {
+                 std::vector<i16> network)
+    : threads_(threads), numbers_(std::move(network)) {
   for (const Path* candidate : available_paths()) {
     if (path == candidate->name) path_ = candidate;
   }
@@ -98,13 +89,17 @@ Matcher::Matcher(const std::string& path, int max_disparity, int threads, const 
   if (max_disparity < kBand || max_disparity > 2 * kMaxLevels || threads < 1) {
     throw std::invalid_argument("max_disparity or threads is out of range");
   }
-  if (const size_t count = numbers_.size(); count && count != kEdgeNumbers && count != kEdgeNumbers + kPolishNumbers) {
-    throw std::invalid_argument("not the numbers of the networks");
-  }
+  if (!numbers_.empty() && numbers_.size() != kNumbers) throw std::invalid_argument("not the numbers of the network");
   job_.tuning = tuning;
   job_.max_disparity = max_disparity;
   job_.levels = (max_disparity + 1) / 2;
   job_.lanes = (job_.levels + 31) / 32 * 32;
+  for (int place = 0; place <= 16 * kBand; ++place) {
+    for (int rank = 0; rank < kBand; ++rank) {
+      priors_.push_back(i16((std::min(std::abs(16 * rank - place), tuning.prior_cap) * tuning.prior & ~15) | rank));
+    }
+  }
+  job_.priors = priors_.data();
 }
 
 template <class T>
@@ -120,72 +115,85 @@ void Matcher::allocate(int width, int height, int channels) {
   memory_.clear();
   scratch_.clear();
   const int cols = job.cols = (width + 1) / 2, rows = job.rows = (height + 1) / 2;
+  const int search_rows = job.search_rows = (rows + 1) / 2;
   for (View& view : job.view) {
     view.grey = plane<u8>(2 * cols, 2 * rows);
-    view.half = plane<u8>(cols, rows);
     view.exact = plane<i16>(cols, rows);
-    for (int i = 0; i < 2; ++i) view.fine[i] = plane<u8>(2 * cols + job.max_disparity, 2 * rows, i < 1 ? 0 : 128);
-    for (auto& colour : view.colour) colour = plane<u8>(cols, rows);
-    for (int i = 0; i < 6; ++i) view.code[i] = plane<u8>(cols + job.lanes, rows, i < 3 ? 0 : 128);
+    for (int i = 0; i < 3; ++i) view.code[i] = plane<u8>(cols + job.lanes, search_rows, i < 2 ? 0 : 128);
   }
-  for (auto* words : {&across_, &down_, &job.coarse, &job.filled, &job.centre, &job.fine, &job.result, &job.evidence}) {
-    *words = plane<i16>(cols, rows);
+  for (auto* each : {&job.across, &job.down, &job.coarse, &job.filled, &job.mass, &job.search_support}) {
+    *each = plane<i16>(cols, search_rows);
   }
-  for (auto* bytes : {&job.margin, &job.kept, &job.claimed, &job.sharpness, &job.trust}) *bytes = plane<u8>(cols, rows);
+  for (auto* each : {&job.margin, &job.kept}) *each = plane<u8>(cols, search_rows);
+  for (auto* each : {&job.fine, &job.result, &job.evidence, &job.support, &job.row_texture}) *each = plane<i16>(cols, rows);
+  for (auto* each : {&job.half, &job.sharpness}) *each = plane<u8>(cols, rows);
+  for (int c = 0; c < 3 && channels == 3; ++c) job.colour[c] = plane<u8>(cols, rows);
   speckles_.resize(job);
-  job.answer = job.result;
-  if (!numbers_.empty()) job.advice_tables = lay_out(edges_, numbers_.data() + kTables, 3, 4, 2);
-  if (numbers_.size() > kEdgeNumbers) {
-    lay_out(polish_, job.advice_tables + kTables, kClues, kMaxChannels, 3);
-    job.clues = polish_.front().second.in, job.advice = polish_.back().second.out;
-    job.answer = job.filled;  // no stage reads it by then
-    for (auto* floats : {job.sums, job.sums + 1, job.columns, job.columns + 1, &job.ties}) *floats = plane<float>(cols, rows);
-  }
-  // The strips depend on the height alone, so that any number of threads gives the same result.
-  strips_ = 2 * ((rows + 127) / 128);
-  for (int worker = 0; worker < std::min(threads_, strips_); ++worker) {
-    scratch_.push_back(plane<i16>(int(scratch_size(job, (rows + strips_ - 1) / strips_)), 1).data);
+  if (!numbers_.empty()) lay_out_network();
+  // The search's strips depend on the height alone, so that any number of threads gives the same result.
+  // The other stages have twice as many.
+  strips_ = 2 * ((search_rows + 2 * kStripRows - 1) / (2 * kStripRows));
+  for (int worker = 0; worker < std::min(threads_, 2 * strips_); ++worker) {
+    scratch_.push_back(plane<i16>(int(scratch_size(job)), 1).data);
   }
   job.width = width, job.height = height, job.channels = channels;
 }
 
-// The layers take their weights in turn. Returns where those end.
-const i16* Matcher::lay_out(Network& network, const i16* weights, int inputs, int finest, int maps) {
-  network.clear();
+// The layers take their weights in turn.
+void Matcher::lay_out_network() {
+  layers_.clear();
+  const i16* weights = numbers_.data() + kTables;
   const auto add = [&](LayerStage stage, const Layer& from, int outputs, int shrink, int taps) -> Layer& {
     Layer layer{{}, {}, from.outputs, outputs, (from.cols + shrink - 1) / shrink, weights, nullptr};
     std::copy_n(from.out, from.outputs, layer.in);
     std::generate_n(layer.out, outputs, [&] { return plane<i16>(layer.cols, (from.out[0].rows + shrink - 1) / shrink); });
     if (taps) weights += outputs * (1 + taps * layer.inputs);
-    return network.emplace_back(stage, layer).second;
+    return layers_.emplace_back(stage, layer).second;
   };
-  Layer input{{}, {}, 0, inputs, job_.cols, nullptr, nullptr};
-  std::generate_n(input.out, inputs, [&] { return plane<i16>(job_.cols, job_.rows); });
-  std::vector<Layer> scales{add(path_->convolve, input, finest, 1, 9)};
+  Layer input{{}, {}, 0, kInputs, job_.cols, nullptr, nullptr};
+  std::generate_n(input.out, kInputs, [&] { return plane<i16>(job_.cols, job_.search_rows); });
+  std::vector<Layer> scales{add(path_->convolve, input, kFinest, 1, 9)};
   while (scales.size() < kScales) {
     const Layer& pooled = add(path_->pool, scales.back(), scales.back().outputs, 2, 0);
-    scales.push_back(add(path_->convolve, add(path_->convolve, pooled, kMaxChannels, 1, 9), kMaxChannels, 1, 9));
+    scales.push_back(add(path_->convolve, add(path_->convolve, pooled, kWide, 1, 9), kWide, 1, 9));
   }
-  std::copy_n(input.out, inputs, scales[0].out + finest);  // the finest maps also see the inputs
-  scales[0].outputs += inputs;
+  std::copy_n(input.out, kInputs, scales[0].out + kFinest);  // the finest maps also see the inputs
+  scales[0].outputs += kInputs;
   const Plane<i16>* coarser = nullptr;
   for (auto scale = scales.rbegin(); scale != scales.rend(); ++scale) {
-    Layer& gathered = add(path_->gather, *scale, maps, 1, 1);
+    Layer& gathered = add(path_->gather, *scale, kMaps, 1, 1);
     gathered.coarser = coarser;
     coarser = gathered.out;
   }
-  return weights;
 }
 
-// Fills the weight maps, or with a network its inputs.
+// Fills the search's weights or, with a network, its inputs.
 void Matcher::weigh(const Request& request, int begin, int end, u8* steps) {
-  const Plane<i16>* inputs = edges_.empty() ? nullptr : edges_.front().second.in;
+  const Job& job = job_;
+  const Plane<i16>* inputs = layers_.empty() ? nullptr : layers_.front().second.in;
   for (int y = begin; y < end; ++y) {
-    colour_steps(job_, y, -1, 0, steps);
-    look_up(inputs ? numbers_.data() : request.across, steps, job_.cols, inputs ? inputs[0][y] : across_[y]);
-    colour_steps(job_, y, 0, -1, steps);
-    look_up(inputs ? numbers_.data() : request.down, steps, job_.cols, inputs ? inputs[1][y] : down_[y]);
-    if (inputs) look_up(numbers_.data() + 256, job_.view[0].half[y], job_.cols, inputs[2][y]);
+    if (!request.from_edges) {
+      const i16 *upper = job.given_down[2 * y - 1], *lower = job.given_down[2 * y];
+      std::copy_n(job.given_across[2 * y], job.cols, job.across[y]);
+      for (int x = 0; x < job.cols; ++x) job.down[y][x] = i16((upper[x] * lower[x] + 16384) >> 15);
+      continue;
+    }
+    path_->colour_steps(job, 2 * y, -1, 0, steps);
+    look_up(inputs ? numbers_.data() : request.across, steps, job.cols, inputs ? inputs[0][y] : job.across[y]);
+    path_->colour_steps(job, 2 * y, 0, -2, steps);
+    look_up(inputs ? numbers_.data() : request.down, steps, job.cols, inputs ? inputs[1][y] : job.down[y]);
+    if (inputs) look_up(numbers_.data() + 256, job.half[2 * y], job.cols, inputs[2][y]);
+  }
+}
+
+// The search's weights, from the edge strengths that the network gave.
+void Matcher::read_network(const Request& request, int begin, int end, u8* __restrict strength) {
+  for (int y = begin, cols = job_.cols; y < end; ++y) {
+    for (int map = 0; map < kMaps; ++map) {
+      const i16* edges = layers_.back().second.out[map][y];
+      for (int x = 0; x < cols; ++x) strength[x] = u8(std::clamp<i16>(i16((edges[x] >> 5) + 128), 0, 255));
+      look_up(map ? request.down : request.across, strength, cols, map ? job_.down[y] : job_.across[y]);
+    }
   }
 }
 
@@ -196,93 +204,48 @@ void Matcher::match(const Request& request) {
     allocate(request.width, request.left.rows, request.channels);
   }
   job.view[0].image = request.left, job.view[1].image = request.right;
-  job.pixels = request.pixels, job.valid = request.valid, job.confidence = request.confidence;
-  job.across = {request.across, job.cols, job.rows}, job.down = {request.down, job.cols, job.rows};
-  if (request.from_edges) {
-    job.across = {across_.data, across_.stride, job.rows}, job.down = {down_.data, down_.stride, job.rows};
-  }
+  job.pixels = request.pixels, job.valid = request.valid;
+  job.confidence = request.confidence, job.noise = request.noise;
+  job.given_across = {request.from_edges ? nullptr : request.across, job.cols, job.rows};
+  job.given_down = {request.from_edges ? nullptr : request.down, job.cols, job.rows};
+  const bool learned = request.from_edges && !layers_.empty();
 
-  const auto edge = [&](int strip) { return job.rows * strip / strips_; };
-  const auto on_rows = [&](auto stage) -> Task {
-    return [&, stage](int strip, int worker) {
-      if (edge(strip) < edge(strip + 1)) stage(job, edge(strip), edge(strip + 1), scratch_[worker]);
-    };
+  std::vector<Phase> phases;
+  const auto add = [&](int strips, int rows, auto stage) {
+    phases.push_back({strips, [&, strips, rows, stage](int strip, int worker) {
+                        const int begin = rows * strip / strips, end = rows * (strip + 1) / strips;
+                        if (begin < end) stage(job, begin, end, scratch_[worker]);
+                      }});
   };
-  const auto describe = [&](const Job&, int begin, int end, i16* scratch) {
+  const int rows = job.search_rows, fine_strips = 2 * strips_;
+  add(fine_strips, rows, path_->shrink);
+  add(fine_strips, rows, [&](const Job&, int begin, int end, i16* scratch) {
     path_->describe(job, begin, end, scratch);
-    if (request.from_edges) weigh(request, begin, end, reinterpret_cast<u8*>(scratch));
-  };
-  const auto search = [&](const Job&, int begin, int end, i16* scratch) {
+    weigh(request, begin, end, reinterpret_cast<u8*>(scratch));
+  });
+  for (size_t at = 0; learned && at < layers_.size(); ++at) {
+    const auto& [stage, layer] = layers_[at];
+    const bool last = at + 1 == layers_.size();
+    add(int(scratch_.size()), layer.out[0].rows, [&, stage = stage, layer = &layer, last](const Job&, int begin, int end, i16* scratch) {
+      stage(*layer, begin, end, scratch);
+      if (last) read_network(request, begin, end, reinterpret_cast<u8*>(scratch));
+    });
+  }
+  add(strips_, rows, [&](const Job&, int begin, int end, i16* scratch) {
     path_->search(job, begin, end, scratch);
     speckles_.join_strip(job, begin, end);
-  };
-  const auto seams = [&](int strip, int) {
-    for (int seam = 1; seam < strips_ && strip == 0; ++seam) {
-      if (edge(seam) > 0) speckles_.join_seam(job, edge(seam));
+  });
+  add(1, rows, [&](const Job&, int, int, i16*) {
+    for (int seam = 1; seam < strips_; ++seam) {
+      if (rows * seam / strips_ > 0) speckles_.join_seam(job, rows * seam / strips_);
     }
-  };
-  const auto fill = [&](const Job&, int begin, int end, i16* scratch) {
+  });
+  add(fine_strips, rows, [&](const Job&, int begin, int end, i16* scratch) {
     speckles_.drop(job, begin, end);
     path_->fill(job, begin, end, scratch);
-  };
-  const auto from_network = [&](const Job&, int begin, int end, i16* scratch) {
-    u8* __restrict strength = reinterpret_cast<u8*>(scratch);
-    for (int y = begin, cols = job.cols; y < end; ++y) {
-      for (int map = 0; map < 2; ++map) {
-        const i16* edges = edges_.back().second.out[map][y];
-        for (int x = 0; x < cols; ++x) strength[x] = u8(std::clamp<i16>(i16((edges[x] >> 5) + 128), 0, 255));
-        look_up(map ? request.down : request.across, strength, cols, map ? down_[y] : across_[y]);
-      }
-    }
-  };
-
-  const auto find_clues = [&](const Job&, int begin, int end, i16* scratch) {
-    u8* steps = reinterpret_cast<u8*>(scratch);
-    for (int y = begin; y < end; ++y) {
-      for (int down = 0; down < 2; ++down) {
-        colour_steps(job, y, down - 1, -down, steps);
-        std::copy_n(steps, job.cols, job.clues[down][y]);
-      }
-    }
-    path_->describe_result(job, begin, end, scratch);
-  };
-  const auto vote_down = [&](int strip, int worker) {
-    const int begin = job.cols * strip / strips_, end = job.cols * (strip + 1) / strips_;
-    if (begin < end) path_->vote_down(job, begin, end, scratch_[worker]);
-  };
-
-  std::vector<Task> phases{on_rows(path_->shrink), on_rows(describe)};
-  const auto add_layers = [&](const Network& network) {
-    for (const auto& step : network) {
-      phases.push_back([&](int strip, int worker) {
-        const int rows = step.second.out[0].rows;
-        step.first(step.second, rows * strip / strips_, rows * (strip + 1) / strips_, scratch_[worker]);
-      });
-    }
-  };
-  if (request.from_edges && !edges_.empty()) {
-    add_layers(edges_);
-    phases.push_back(on_rows(from_network));
-  }
-  phases.insert(phases.end(), {on_rows(search), seams, on_rows(fill), on_rows(path_->settle), on_rows(path_->refine),
-                               on_rows(path_->smooth), on_rows(path_->rate)});
-  if (!polish_.empty()) {
-    phases.push_back(on_rows(find_clues));
-    add_layers(polish_);
-    phases.insert(phases.end(), {on_rows(path_->vote_across), vote_down});
-  }
-  phases.push_back(on_rows(path_->enlarge));
-  run(phases, strips_, int(scratch_.size()));
-}
-
-void Matcher::copy_clues(i16* out, int rows, int cols) {
-  std::lock_guard lock(turn_);
-  if (!job_.width || polish_.empty() || rows != job_.rows || cols != job_.cols) {
-    throw std::invalid_argument("the last match has no clues of this size");
-  }
-  for (int i = 0; i <= kClues; ++i) {
-    for (int y = 0; y < rows; ++y) out = std::copy_n((i < kClues ? job_.clues[i] : job_.result)[y], cols, out);
-  }
+  });
+  for (Stage stage : {path_->refine, path_->smooth, path_->finish}) add(fine_strips, rows, stage);
+  run(phases, int(scratch_.size()));
 }
 
 }  // namespace kerbsight::stereo

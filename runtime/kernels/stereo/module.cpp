@@ -19,7 +19,7 @@ template <class T>
 using Map = nb::ndarray<T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 void match(Matcher& matcher, Image left, Image right, Weights across, Weights down, bool from_edges,
-           Map<float> pixels, Map<bool> valid, Map<u8> confidence) {
+           Map<float> pixels, Map<bool> valid, Map<u8> confidence, Map<u8> noise) {
   const size_t height = left.shape(0), width = left.shape(1), channels = left.shape(2);
   const auto sized = [&](const auto& a) { return a.shape(0) == height && a.shape(1) == width; };
   const auto packed = [&](const Image& a) {
@@ -28,14 +28,14 @@ void match(Matcher& matcher, Image left, Image right, Weights across, Weights do
   };
   const size_t weights = from_edges ? 256 : (height + 1) / 2 * ((width + 1) / 2);
   if (!height || !width || height > 16384 || width > 16384 || (channels != 1 && channels != 3) || !sized(right) ||
-      !packed(left) || !packed(right) || !sized(pixels) || !sized(valid) || !sized(confidence) ||
+      !packed(left) || !packed(right) || !sized(pixels) || !sized(valid) || !sized(confidence) || !sized(noise) ||
       across.size() != weights || down.size() != weights) {
     throw nb::value_error("the arrays do not fit together");
   }
   nb::gil_scoped_release unlocked;
   matcher.match({{left.data(), left.stride(0), int(height)}, {right.data(), right.stride(0), int(height)},
                  int(width), int(channels), across.data(), down.data(), from_edges, pixels.data(), valid.data(),
-                 confidence.data()});
+                 confidence.data(), noise.data()});
 }
 
 }  // namespace
@@ -49,15 +49,12 @@ NB_MODULE(_stereo, module) {
   nb::class_<Matcher>(module, "Matcher")
       .def("__init__",
            [](Matcher* self, const std::string& path, int max_disparity, int threads, nb::bytes packed,
-              Weights networks) {
+              Weights network) {
              Tuning tuning;
              if (packed.size() != sizeof tuning) throw nb::value_error("the tuning has the wrong size");
              std::memcpy(&tuning, packed.c_str(), sizeof tuning);
              new (self) Matcher(path, max_disparity, threads, tuning,
-                                {networks.data(), networks.data() + networks.size()});
+                                {network.data(), network.data() + network.size()});
            })
-      .def("match", match)
-      .def("copy_clues", [](Matcher& self, nb::ndarray<i16, nb::shape<kClues + 1, -1, -1>, nb::c_contig> out) {
-        self.copy_clues(out.data(), int(out.shape(1)), int(out.shape(2)));
-      });
+      .def("match", match);
 }

@@ -18,6 +18,16 @@ KS_INLINE Words sub(Words a, Words b) { return _mm256_sub_epi16(a, b); }
 KS_INLINE Words times(Words a, Words b) { return _mm256_mullo_epi16(a, b); }
 KS_INLINE Words scale(Words a, Words q15) { return _mm256_mulhrs_epi16(a, q15); }
 KS_INLINE Words lesser(Words a, Words b) { return _mm256_min_epi16(a, b); }
+KS_INLINE Words greater(Words a, Words b) { return _mm256_max_epi16(a, b); }
+KS_INLINE Words excess(Words a, Words b) { return _mm256_subs_epu16(a, b); }
+KS_INLINE Words select(Words mask, Words a, Words b) { return _mm256_blendv_epi8(b, a, mask); }
+KS_INLINE Words halved(Words a) { return _mm256_srli_epi16(a, 1); }
+KS_INLINE Words pushed(Words a, Words b) { return _mm256_alignr_epi8(a, _mm256_permute2x128_si256(a, b, 0x03), 14); }
+KS_INLINE i16 last(Words a) { return i16(_mm256_extract_epi16(a, 15)); }
+constexpr int32_t kTurns[16] = {0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7};
+KS_INLINE Words rotated(Words a, size_t lanes) {
+  return _mm256_permutevar8x32_epi32(a, _mm256_loadu_si256((const __m256i*)((const i16*)kTurns + lanes)));
+}
 KS_INLINE Words magnitude(Words a) { return _mm256_abs_epi16(a); }
 KS_INLINE Words both(Words a, Words b) { return _mm256_and_si256(a, b); }
 KS_INLINE Words either(Words a, Words b) { return _mm256_or_si256(a, b); }
@@ -28,13 +38,15 @@ KS_INLINE i16 least(Words a) {
 }
 
 KS_INLINE Bytes load(const u8* p) { return _mm256_loadu_si256((const __m256i*)p); }
-KS_INLINE Bytes load(const u8* low, const u8* high) {
-  return _mm256_loadu2_m128i((const __m128i*)high, (const __m128i*)low);
-}
+KS_INLINE void store(u8* p, Bytes a) { _mm256_storeu_si256((__m256i*)p, a); }
+KS_INLINE Bytes repeated(const u8* p) { return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i*)p)); }
 KS_INLINE Bytes bytes(u8 a) { return _mm256_set1_epi8(char(a)); }
-KS_INLINE Bytes bytes(u8 low, u8 high) { return _mm256_blend_epi32(bytes(low), bytes(high), 0xf0); }
+KS_INLINE Bytes pairs(i16 a) { return _mm256_set1_epi16(a); }
 KS_INLINE Bytes sum(Bytes a, Bytes b) { return _mm256_adds_epu8(a, b); }
 KS_INLINE Bytes pick(Bytes table, Bytes index) { return _mm256_shuffle_epi8(table, index); }
+KS_INLINE Bytes with_bit(Bytes code, Bytes a, Bytes b) {
+  return _mm256_sub_epi8(_mm256_add_epi8(code, code), _mm256_cmpeq_epi8(_mm256_max_epu8(a, b), a));
+}
 KS_INLINE Bytes distance15(Bytes a, Bytes b) {
   return _mm256_min_epu8(_mm256_or_si256(_mm256_subs_epu8(a, b), _mm256_subs_epu8(b, a)), bytes(15));
 }
@@ -49,6 +61,7 @@ KS_INLINE Words low_costs(Bytes a) {
 KS_INLINE Words high_costs(Bytes a) {
   return _mm256_slli_epi16(_mm256_cvtepu8_epi16(_mm256_extracti128_si256(a, 1)), 7);
 }
+KS_INLINE Words pair_costs(Bytes a) { return _mm256_maddubs_epi16(bytes(128), a); }
 
 #include "stages.inc"
 

@@ -1,4 +1,4 @@
-// Drops the patches of kept cells whose winners' leads add up to too little: noise matches in small patches.
+// Drops the patches of kept cells whose masses add up to too little: noise, and patterns that repeat.
 #pragma once
 
 #include <vector>

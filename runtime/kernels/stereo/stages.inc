@@ -28,33 +28,35 @@ KS_INLINE void extend(T* row, int count) {
 KS_INLINE Bytes difference_costs(int weight, int cap) {
   u8 table[16];
   for (int i = 0; i < 16; ++i) table[i] = u8(weight * min(i, cap));
-  return load(table, table);
+  return repeated(table);
 }
 
 KS_INLINE Bytes nibble_costs(int weight) {
   u8 table[16];
   for (int i = 0; i < 16; ++i) table[i] = u8(weight * __builtin_popcount(i));
-  return load(table, table);
+  return repeated(table);
 }
+
+// Division as vector units do it: in floats, then cut towards zero.
+KS_INLINE int ratio(int above, int below) { return int(float(above) / float(below)); }
 
 // Where between its neighbours a minimum lies, from -steps to steps: the foot of a symmetric V.
 KS_INLINE int offset(int before, int best, int after, int steps) {
-  return clamp(int(float(steps * (before - after)) / float(max(max(before, after) - best, 1))), -steps, steps);
+  return clamp(ratio(steps * (before - after), max(max(before, after) - best, 1)), -steps, steps);
 }
 
 // How far the best cost is below a rival's, in 255ths of the rival's.
-KS_INLINE int lead(int best, int rival, int floor) { return int(float(255 * (rival - best)) / float(rival + floor)); }
+KS_INLINE int lead(int best, int rival, int floor) { return ratio(255 * (rival - best), rival + floor); }
 
 constexpr i16 kLanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
 #include "features.inc"
 #include "layers.inc"
 #include "search.inc"
-#include "refine.inc"
 #include "cleanup.inc"
-#include "polish.inc"
+#include "refine.inc"
+#include "confidence.inc"
 
 constexpr Path path(const char* name) {
-  return {name, shrink, describe, search, fill, settle, refine, smooth, rate, describe_result, vote_across, enlarge,
-          vote_down, convolve, pool, gather};
+  return {name, shrink, describe, search, fill, refine, smooth, finish, colour_steps, convolve, pool, gather};
 }

@@ -6,8 +6,14 @@ import numpy as np
 import pytest
 
 from doubles import textured_pair, with_noise
+from kerbsight_export.datasets.stereo import read_kitti, read_middlebury
+from kerbsight_export.metrics.stereo import d1_errors
+from kerbsight_runtime import sim
 from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.sim.trials import RIG, Draw
 from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.types.results import NOISE_UNIT_PX
+from kerbsight_runtime.vehicle import Mount
 
 GREY = np.zeros((20, 30), np.uint8)
 
@@ -43,6 +49,50 @@ def test_a_thin_post_before_a_textured_wall_is_measured():
     left[:, 150:156], right[:, 120:126] = post, post
     result = StereoMatcher(64)(left, right)
     assert (result.valid & (np.abs(result.pixels - 30) < 0.5))[:, 150:156].mean() > 0.6
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pole_against_the_sky_keeps_its_width_and_the_sky_is_not_measured(seed):
+    draw = Draw("pole", seed)
+    world = sim.World(
+        [sim.ground(), sim.pole(2 + seed / 2, 0, 0.1, 6, material=draw.post())], sim.OVERCAST_SKY
+    )
+    shot = sim.render(world, RIG, Mount((0, 0, 0.5)), sim.Pose(), sim.Sensor(vertical_error_px=0.1), seed)
+    result, sky = StereoMatcher()(shot.left, shot.right), np.s_[20:170]
+    right = result.valid & (np.abs(result.pixels - shot.disparity) < 1)
+    assert right[sky].any(1).mean() > 0.9
+    assert (result.valid & (shot.ids < 0))[sky].sum(1).mean() <= 5
+
+
+@pytest.mark.parametrize("period", [12, 20, 31])
+def test_a_pattern_that_repeats_is_never_measured_a_period_off(period):
+    stripes = np.tile(128 + 60 * np.sin(np.arange(500) * 2 * np.pi / period), (160, 1))
+    result = StereoMatcher()(with_noise(stripes[:, :400], 0), with_noise(stripes[:, 45:445], 1))
+    assert (result.valid & (np.abs(result.pixels - 45) > 3)).mean() < 0.001
+
+
+def test_dark_streets_are_still_mostly_measured(data):
+    matcher, valid, wrong = StereoMatcher(), [], []
+    for sample in read_kitti(data / "kitti2015").samples:
+        images, truth = sample.read()
+        result = matcher(*(with_noise(0.2 * view, seed) for seed, view in enumerate(images)))
+        valid.append(result.valid[np.isfinite(truth)])
+        wrong.append(d1_errors(result.pixels, truth)[result.valid & np.isfinite(truth)])
+    assert np.concatenate(valid).mean() > 0.7
+    assert np.concatenate(wrong).mean() < 0.04
+
+
+def test_the_noise_level_is_the_error_on_real_pairs(data):
+    stated, errors = [], []
+    for sample in read_middlebury(data / "middlebury").samples[:6]:
+        images, truth = sample.read()
+        result = StereoMatcher()(*images)
+        known = result.valid & np.isfinite(truth)
+        stated.append(NOISE_UNIT_PX * result.noise[known])
+        errors.append(np.abs(result.pixels - truth)[known])
+    stated_px, error_px = np.concatenate(stated), np.concatenate(errors)
+    for third in np.array_split(stated_px.argsort(), 3):
+        assert 0.6 < stated_px[third].mean() / np.quantile(error_px[third], 0.68) < 1.6
 
 
 def test_strides_and_earlier_calls_change_nothing():
@@ -128,7 +178,7 @@ def test_bad_weights_are_refused(weights):
         {"max_disparity": 15},
         {"max_disparity": 1025},
         {"threads": 0},
-        {"smoothing": "none"},
+        {"smoothing": "polished"},
         {"threads": 1.5},
         {"vector_path": "mmx"},
     ],

@@ -34,15 +34,12 @@ INLINE unsigned gradient(At at, int shift) {
   return clamped((sobel >> shift) + 128, 0, 255);
 }
 
-INLINE uint2 cell_features(const Match& job, const unsigned* colours, const short* exact, int y, int x) {
+INLINE uint2 cell_features(const Match& job, const short* exact, int y, int x) {
   const auto at = [&](int down, int across) -> int { return job.near(exact, y + down, x + across); };
-  unsigned census = 0;
+  unsigned census = (at(0, -3) < at(0, 0)) << 1 | (at(0, 3) < at(0, 0));
 #pragma unroll
-  for (int i = 0; i < 25; ++i) census = census << 1 | (at(i / 5 - 2, i % 5 - 2) < at(0, 0));
-  const unsigned own = job.near(colours, y, x);
-  const int blue = (byte_of(own, 1) - byte_of(own, 2) + 256) >> 1,
-            red = (byte_of(own, 3) - byte_of(own, 2) + 256) >> 1;
-  return make_uint2(census, gradient(at, 4) | blue << 8 | red << 16);
+  for (int i = 0; i < 15; ++i) census = census << 1 | (at(i / 5 - 1, i % 5 - 2) < at(0, 0));
+  return make_uint2(census, gradient(at, 4));
 }
 
 // The census in byte 0 and the gradient in byte 2.
@@ -70,16 +67,26 @@ KERNEL(describe, Match) {
   const int cell = y * job.cols + x, first = view * job.cells();
   const unsigned* colours = job.colours + first;
   const Byte* grey = job.grey + Index(first) * 4;
-  job.features[first + cell] = cell_features(job, colours, job.exact + first, y, x);
+  int texture = 0;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    job.fine_features[2 * (first + cell) + i] =
+    const unsigned both =
         pixel_features(job, grey, 2 * y, 2 * x + i) | pixel_features(job, grey, 2 * y + 1, 2 * x + i) << 8;
+    job.fine_features[2 * (first + cell) + i] = both;
+    texture += abs(byte_of(both, 2) - 128) + abs(byte_of(both, 3) - 128);
   }
+  if (!view) job.texture[cell] = texture >> 2;
+  if (y % 2) return;
+
+  const int searched = y / 2 * job.cols + x;
+  job.features[view * job.search_cells() + searched] = cell_features(job, job.exact + first, y, x);
   if (view) {
-    job.right_lowest[cell] = NEVER;
+    job.right_lowest[searched] = NEVER;
+  } else if (*job.given) {
+    job.across[searched] = job.given_across[cell];
+    job.down[searched] = scale(job.given_down[cell], job.near(job.given_down, y - 1, x));
   } else if (job.by_step) {
-    job.across[cell] = job.by_step[colour_step(colours[cell], job.near(colours, y, x - 1))];
-    job.down[cell] = job.by_step[256 + colour_step(colours[cell], job.near(colours, y - 1, x))];
+    job.across[searched] = job.by_step[colour_step(colours[cell], job.near(colours, y, x - 1))];
+    job.down[searched] = job.by_step[256 + colour_step(colours[cell], job.near(colours, y - 2, x))];
   }
 }

@@ -3,40 +3,47 @@
 
 constexpr int LEVELS = (MAX_DISPARITY + 1) / 2;
 constexpr int BAND_WORDS = BAND / 2;
-constexpr int TALLEST = 64 + 2 * OVERLAP;  // of a strip
+constexpr int TALLEST = STRIP_ROWS + 2 * OVERLAP;  // of a strip
 
 struct Match {
   Image left, right;
+  // Of all cells.
   Byte* grey;               // each view at full size, padded to even sides
   unsigned* colours;        // each view: grey, blue, green and red of a cell
-  uint2* features;          // each view: the census; then the gradient and both chromas
+  short* exact;             // each view: the grey of a cell before rounding, in sixteenths
   unsigned* fine_features;  // each view and column of pixels: the census of both rows, then their gradients
-  int* right_lowest;        // the lowest cost that each cell of the right view has
-  int* claims;              // the winner, and below it the lowest cost near it on the right view's ray; or -1
-  int* parents;             // a forest over the kept cells; -1 for the others
-  int* masses;
-  unsigned* ties_across;  // the band's first disparity, and below it the weight to the cell on the left
-  unsigned* ties_down;    // the same, to the cell above
+  unsigned* ties_across;    // the band's first disparity, and below it the weight to the cell on the left
+  unsigned* ties_down;      // the same, to the cell above
   unsigned *fine_rows, *fine_costs;
-  short *coarse, *filled, *centres, *fine, *result, *evidence;
-  short* exact;  // each view: the grey of a cell before rounding, in sixteenths
-  Byte *margins, *sharpness, *kept, *trust;
+  short *given_across, *given_down;  // the caller's weights, if `given` is set
+  short *centres, *fine, *result, *evidence, *support, *row_texture;
+  Byte *sharpness, *texture;
+  // Of the searched cells, which are those in even rows.
+  uint2* features;    // each view: the census, then the gradient
+  int* right_lowest;  // the lowest cost that each cell of the right view has
+  int* claims;        // the winner, and below it the lowest cost near it on the right view's ray; or -1
+  int* parents;       // a forest over the kept cells; -1 for the others
+  int* masses;
+  short *across, *down, *coarse, *filled, *search_support, *columns;
+  Byte *margins, *kept;
   unsigned *row_costs, *costs;  // WORDS for each cell: smoothed along rows, and then along columns too
-  short *across, *down;
-  const short* by_step;  // both weight tables; null if the caller filled `across` and `down`
-  short *answer, *clues;        // `result` or what the polish makes of it, and the polishing network's inputs
-  const short *advice, *advice_tables;  // its three outputs; 256 roots of votes, then 256 Q15 ties
-  float *sums, *columns;        // two planes each: of votes times disparity, and of votes
+  const short* by_step;         // both tables of the search's weights; null if a network or the caller gives them
+  int* given;                   // not 0 if the caller gave the weights
   float* pixels;
-  Byte *valid, *confidence;
-  int width, height, cols, rows;
+  Byte *valid, *confidence, *noise;
+  int width, height, cols, rows, search_rows;
 
   INLINE int cells() const { return rows * cols; }
+  INLINE int search_cells() const { return search_rows * cols; }
 
   // The border repeats.
   template <class T>
   INLINE T near(const T* map, int y, int x) const {
     return __ldg(map + clamped(y, 0, rows - 1) * cols + clamped(x, 0, cols - 1));
+  }
+  template <class T>
+  INLINE T searched(const T* map, int y, int x) const {
+    return __ldg(map + clamped(y, 0, search_rows - 1) * cols + clamped(x, 0, cols - 1));
   }
 };
 
@@ -48,7 +55,15 @@ INLINE int lane_of(const unsigned* words, int lane) { return words[lane >> 1] >>
 
 INLINE int scale(int value, int q15) { return (value * q15 + 16384) >> 15; }
 INLINE int ratio(int above, int below) { return int(float(above) / float(below)); }
-INLINE int lead(int best, int rival) { return ratio(255 * (rival - best), rival + T_MARGIN_FLOOR); }
+INLINE int lead(int best, int rival) { return ratio(255 * (rival - best), rival + T_LEAD_FLOOR); }
+
+// own + scale(other - own, weight), with one multiply-add and one shift after `other` is known.
+INLINE int towards(int own, int other, int weight) {
+  return (other * weight + (own * (32768 - weight) + 16384)) >> 15;
+}
+
+// An index one beyond either end of the range, mirrored back into it.
+INLINE int reflected(int index, int count) { return count - 1 - abs(count - 1 - abs(index)); }
 
 INLINE int offset(int before, int best, int after, int steps) {
   return clamped(ratio(steps * (before - after), max(max(before, after) - best, 1)), -steps, steps);
@@ -111,7 +126,8 @@ struct Words {
 // Both vertical passes over strip blockIdx.y of column x, by LANES neighbouring threads of COUNT words each.
 // Between the passes the strip stays in shared memory if it fits, so each cost is read and written once.
 // `mix(own, other, upper, lower, side)` is given a row, the row on that side, and the ties of the two.
-template <int LANES, int COUNT, class Tie, class Mix>
+// STEP is how many of this stage's rows there are to a searched row.
+template <int LANES, int COUNT, int STEP, class Tie, class Mix>
 INLINE void down_and_up(const Match& job, const unsigned* from, unsigned* to, const Tie* ties, int x,
                         Mix mix) {
   constexpr bool FITS = COUNT == 1;
@@ -120,9 +136,11 @@ INLINE void down_and_up(const Match& job, const unsigned* from, unsigned* to, co
   Words<COUNT> local[FITS ? 1 : TALLEST];
   const auto strip = [&](int i) -> Words<COUNT>& { return FITS ? tile[i][threadIdx.x] : local[i]; };
 
-  const int begin = job.rows * blockIdx.y / gridDim.y, end = job.rows * (blockIdx.y + 1) / gridDim.y;
-  if (begin == end) return;
-  const int top = max(begin - OVERLAP, 0), last = min(end + OVERLAP, job.rows) - 1 - top, cols = job.cols;
+  const int rows = STEP == 1 ? job.search_rows : job.rows;
+  const int begin = STEP * (job.search_rows * blockIdx.y / gridDim.y);
+  const int end = min(int(STEP * (job.search_rows * (blockIdx.y + 1) / gridDim.y)), rows);
+  if (begin >= end) return;
+  const int top = max(begin - OVERLAP, 0), last = min(end + OVERLAP, rows) - 1 - top, cols = job.cols;
   const Index start = Index(top * cols + x) * LANES + threadIdx.x % LANES;
   const Words<COUNT>* source = reinterpret_cast<const Words<COUNT>*>(from) + start;
   Words<COUNT>* target = reinterpret_cast<Words<COUNT>*>(to) + start;

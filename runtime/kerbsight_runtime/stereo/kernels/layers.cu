@@ -1,4 +1,4 @@
-// The layers of both networks, in 16-bit integers: a thread for each cell, and blockIdx.z is the output channel.
+// The layers of the edge network, in 16-bit integers: a thread for each cell, and blockIdx.z is the output channel.
 
 struct Layer {
   const short* in;  // planes of in_rows x in_cols
@@ -16,8 +16,8 @@ struct Layer {
 KERNEL(edge_inputs, Layer) {
   const int x = thread_x(), y = blockIdx.y, plane = blockIdx.z;
   if (x >= job.cols) return;
-  const unsigned own = job.colours[y * job.cols + x];
-  const unsigned other = job.colours[max(y - plane, 0) * job.cols + max(x - (plane == 0), 0)];
+  const unsigned own = job.colours[2 * y * job.cols + x];
+  const unsigned other = job.colours[2 * max(y - plane, 0) * job.cols + max(x - (plane == 0), 0)];
   job.own() = job.weights[plane == 2 ? 256 + byte_of(own, 0) : colour_step(own, other)];
 }
 

@@ -1,22 +1,18 @@
-// The first stage: every second disparity of the whole range. Levels past LEVELS are padding that nothing
-// reads.
+// The search: every second disparity of the whole range, on the even rows of cells. Levels past LEVELS are
+// padding that nothing reads.
+
+// Beyond the image's edge lies a blank surface.
+INLINE uint2 blank_features() { return make_uint2(0, 128); }
 
 INLINE int raw_cost(uint2 left, uint2 right) {
-  constexpr unsigned CAPS = T_GRADIENT_CAP | T_CHROMA_CAP << 8 | T_CHROMA_CAP << 16;
-  constexpr unsigned WEIGHTS = T_GRADIENT | T_CHROMA << 8 | T_CHROMA << 16;
-  return (__popc(left.x ^ right.x) * T_CENSUS + differences(left.y, right.y, CAPS, WEIGHTS)) << 7;
-}
-
-// own + scale(other - own, weight), with one multiply-add and one shift after `other` is known.
-INLINE int towards(int own, int other, int weight) {
-  return (other * weight + (own * (32768 - weight) + 16384)) >> 15;
+  return (__popc(left.x ^ right.x) * T_CENSUS + min(abs(int(left.y - right.y)), T_GRADIENT_CAP) * T_GRADIENT) << 7;
 }
 
 // Costs and both horizontal passes: a thread for each row and pair of levels.
 KERNEL(search_across, Match) {
   const int y = thread_x() / WORDS, word = thread_x() % WORDS, cols = job.cols;
-  if (y >= job.rows) return;
-  const uint2 *left = job.features + y * cols, *right = left + job.cells();
+  if (y >= job.search_rows) return;
+  const uint2 *left = job.features + y * cols, *right = left + job.search_cells();
   const short* weights = job.across + y * cols;
   unsigned* costs = job.row_costs + Index(y) * cols * WORDS + word;
 
@@ -24,7 +20,7 @@ KERNEL(search_across, Match) {
     uint2 left, right;
     int weight;
   };
-  const uint2 blank = make_uint2(0, 0x808080);
+  const uint2 blank = blank_features();
   uint2 before = blank;  // what the even level met one step ago, the odd level meets now
   int even = 0, odd = 0;
   sweep<8>(
@@ -68,22 +64,43 @@ KERNEL(search_down, Match) {
     for (int k = 0; k < COUNT; ++k) mixed.of[k] = packed(level(2 * k), level(2 * k + 1));
     return mixed;
   };
-  down_and_up<WARP, COUNT>(job, job.row_costs, job.costs, job.down, x, mix);
+  down_and_up<WARP, COUNT, 1>(job, job.row_costs, job.costs, job.down, x, mix);
+}
+
+// The foot of a V through a valley's three costs; NEVER where the level is no valley.
+INLINE int floor_of(const unsigned* costs, int level) {
+  const int own = lane_of(costs, level);
+  const int before = lane_of(costs, reflected(level - 1, LEVELS)), after = lane_of(costs, reflected(level + 1, LEVELS));
+  return own <= min(before, after) ? max(own - (abs(before - after) >> 1), 0) : NEVER;
+}
+
+INLINE int search_support(const Match& job, int y, int x, int best) {
+  const uint2 *left = job.features + y * job.cols, *right = left + job.search_cells();
+  const auto raw = [&](int level) { return raw_cost(left[x], x >= level ? right[x - level] : blank_features()); };
+  const int flanks = raw(best < 2 ? best + 2 : best - 2) + raw(best + 2 < LEVELS ? best + 2 : best - 2);
+  return clamped((flanks - 2 * raw(best)) >> 8, -T_SEARCH_SUPPORT_CAP, T_SEARCH_SUPPORT_CAP);
 }
 
 INLINE void choose_level(const Match& job, const unsigned* costs, int y, int x) {
-  int key = 0x7fffffff, rival = NEVER;
-#pragma unroll 16
-  for (int level = 0; level < LEVELS; ++level) key = min(key, lane_of(costs, level) << 10 | level);
-  const int best = key & 1023, lowest = key >> 10, cell = y * job.cols + x;
+  int key = 0x7fffffff, peak = 0;
 #pragma unroll 16
   for (int level = 0; level < LEVELS; ++level) {
-    rival = min(rival, unsigned(level - best + 1) > 2 ? lane_of(costs, level) : NEVER);
+    key = min(key, floor_of(costs, level) << 10 | level);
+    peak = max(peak, lane_of(costs, level));
   }
-  const int margin = lead(lowest, rival);
-  const int before = lane_of(costs, abs(best - 1)), after = lane_of(costs, min(best + 1, LEVELS - 1));
+  const int best = key & 1023, floor = key >> 10, lowest = lane_of(costs, best), cell = y * job.cols + x;
+  int rival = peak;
+#pragma unroll 16
+  for (int level = 0; level < LEVELS; ++level) {
+    rival = min(rival, unsigned(level - best + 1) > 2 ? floor_of(costs, level) : NEVER);
+  }
+  const int margin = lead(floor, rival), harmless = peak - ((peak - floor) * T_RIVAL_SHARE >> 8);
+  const int ambiguity = max(ratio(255 * (harmless - rival), peak + T_LEAD_FLOOR) - T_RIVAL_SLACK, 0);
+  const int before = lane_of(costs, reflected(best - 1, LEVELS)), after = lane_of(costs, reflected(best + 1, LEVELS));
   job.coarse[cell] = 32 * best + offset(before, lowest, after, 16);
-  job.margins[cell] = margin;
+  job.masses[cell] = clamped((margin - T_AMBIGUITY_WEIGHT * ambiguity - T_NOISE_MARGIN) >> 1, -63, 63);
+  job.search_support[cell] = search_support(job, y, x, best);
+  job.margins[cell] = ambiguity > T_MAX_AMBIGUITY ? 0 : margin;
 
   int claim = -1;
   if (margin >= T_MIN_MARGIN && best <= x && best < LEVELS - 1) {

@@ -1,4 +1,4 @@
-// Small patches are dropped and holes are filled. Patches are found by a lock-free union-find, whose leaves
+// Light patches are dropped and holes are filled. Patches are found by a lock-free union-find, whose leaves
 // are the runs of linked cells within a warp. A parent's index is never above its child's.
 
 INLINE bool credible(const Match& job, int cell) {
@@ -6,11 +6,12 @@ INLINE bool credible(const Match& job, int cell) {
   return claim >= 0 && low(claim) == __ldg(job.right_lowest + cell - high(claim));
 }
 
+// `other` is the cell to the left of `one`, or above it.
 INLINE bool alike(const Match& job, int one, int other) {
-  return abs(__ldg(job.coarse + one) - __ldg(job.coarse + other)) <= T_SPECKLE_STEP;
+  return abs(__ldg(job.coarse + one) - __ldg(job.coarse + other)) <= (one - other == 1 && job.cols > 1 ? T_PATCH_STEP_ACROSS : T_PATCH_STEP_DOWN);
 }
 
-// Each run's first cell becomes the parent of the others, and gets the sum of their leads.
+// Each run's first cell becomes the parent of the others, and gets the sum of their masses.
 KERNEL(find_runs, Match) {
   const int x = thread_x(), lane = x % WARP, cell = blockIdx.y * job.cols + x;
   const bool kept = x < job.cols && credible(job, cell);
@@ -20,14 +21,14 @@ KERNEL(find_runs, Match) {
   const int first = 31 - __clz(run_starts & ((2u << lane) - 1));
   const int last = lane + __ffs(run_starts >> 1 >> lane | 1u << (31 - lane)) - 1;
 
-  const int margin = kept ? job.margins[cell] : 0;
-  int sum = margin;
+  const int own = kept ? job.masses[cell] : 0;
+  int sum = own;
 #pragma unroll
   for (int step = 1; step < WARP; step *= 2) {
     const int earlier = __shfl_up_sync(ALL_LANES, sum, step);
     if (lane >= step) sum += earlier;
   }
-  const int mass = __shfl_sync(ALL_LANES, sum, last) - sum + margin;
+  const int mass = __shfl_sync(ALL_LANES, sum, last) - sum + own;
   if (x >= job.cols) return;
   job.parents[cell] = kept ? cell - (lane - first) : -1;
   job.masses[cell] = starts ? mass : 0;
@@ -64,23 +65,13 @@ KERNEL(join_runs, Match) {
   if (!joined_already) unite(job.parents, cell, above);
 }
 
-// A root gathers the masses of its runs, until it has enough.
+// A root gathers the masses of its runs.
 KERNEL(weigh_patches, Match) {
   const int x = thread_x(), cell = blockIdx.y * job.cols + x;
   volatile int* masses = job.masses;
   if (x >= job.cols || masses[cell] == 0) return;
   const int root = root_of(job.parents, cell);
-  if (root != cell && masses[root] < T_SPECKLE_MASS) atomicAdd(job.masses + root, masses[cell]);
-}
-
-// Whether any cell of the right view chose this one. If none did, it is hidden from that view.
-INLINE bool claimed(const Match& job, int cell, int x) {
-  bool any = false;
-#pragma unroll 8
-  for (int level = 0; level < LEVELS; ++level) {
-    any |= level <= x && lane_of(job.costs + Index(cell) * WORDS, level) == job.right_lowest[cell - min(level, x)];
-  }
-  return any;
+  if (root != cell) atomicAdd(job.masses + root, masses[cell]);
 }
 
 // A block for each row. A hole takes the lower of its nearest kept neighbours, found in a bit mask of the
@@ -90,7 +81,7 @@ KERNEL(fill_holes, Match) {
   const int row = blockIdx.x * job.cols, words = (job.cols + WARP - 1) / WARP;
   for (int x = threadIdx.x; x < words * WARP; x += THREADS) {
     const bool kept = x < job.cols && job.parents[row + x] >= 0 &&
-                      job.masses[root_of(job.parents, row + x)] >= T_SPECKLE_MASS;
+                      job.masses[root_of(job.parents, row + x)] >= T_PATCH_MASS;
     const unsigned bits = __ballot_sync(ALL_LANES, kept);
     if (x % WARP == 0) kept_bits[x / WARP] = bits;
   }
@@ -106,8 +97,7 @@ KERNEL(fill_holes, Match) {
     while (!bits && word < words - 1) bits = kept_bits[++word];
     const int after = bits ? word * WARP + __ffs(bits) - 1 : -1;
     const int left = before < 0 ? NEVER : job.coarse[row + before], right = after < 0 ? NEVER : job.coarse[row + after];
-    const bool mismatched = before >= 0 && after > x && claimed(job, row + x, x);
-    job.filled[row + x] = mismatched ? (x - before <= after - x ? left : right) : min(left, right) % NEVER;
+    job.filled[row + x] = min(left, right) % NEVER;
     job.kept[row + x] = kept_bits[x / WARP] >> lane & 1;
   }
 }

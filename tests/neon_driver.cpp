@@ -1,5 +1,6 @@
-// Runs one vector path without Python: the job comes on stdin, and the three maps go to stdout.
+// Runs the vector path and thread count of its two arguments. The job comes on stdin, and the four maps go to stdout.
 #include <cstdio>
+#include <cstdlib>
 
 #include "matcher.h"
 
@@ -20,11 +21,13 @@ int main(int, char** words) {
   const auto across = read<i16>(weights ? weights : 256), down = read<i16>(across.size());
   const auto left = read<u8>(height * width * channels), right = read<u8>(left.size());
   std::vector<float> pixels(height * width);
-  std::vector<u8> valid(pixels.size()), confidence(pixels.size());
-  Matcher(words[1], max_disparity, 2, tuning[0], network)
+  std::vector<u8> valid(pixels.size()), confidence(pixels.size()), noise(pixels.size());
+  Matcher(words[1], max_disparity, atoi(words[2]), tuning[0], network)
       .match({{left.data(), width * channels, height}, {right.data(), width * channels, height}, width, channels,
-              across.data(), down.data(), !weights, pixels.data(), (bool*)valid.data(), confidence.data()});
+              across.data(), down.data(), !weights, pixels.data(), (bool*)valid.data(), confidence.data(),
+              noise.data()});
   fwrite(pixels.data(), sizeof(float), pixels.size(), stdout);
   fwrite(valid.data(), 1, valid.size(), stdout);
   fwrite(confidence.data(), 1, confidence.size(), stdout);
+  fwrite(noise.data(), 1, noise.size(), stdout);
 }
