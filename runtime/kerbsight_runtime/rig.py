@@ -11,6 +11,8 @@ from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.types.optics import Lens, Optics, Size
 
+NOMINAL_BASELINE_M = 0.05  # of a depth camera that states none. A RealSense D435 has this one
+
 
 @dataclass(frozen=True)
 class StereoRig:
@@ -25,6 +27,9 @@ class StereoRig:
     right_first: bool = field(default=False, repr=False)  # the calibration's first camera is on the right
     single: bool = field(default=False, repr=False)  # a camera with one view; the baseline is nominal
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what the reader had to assume
+    depth: bool = field(default=False, repr=False)  # a camera that gives its own depth, and no right view
+    # The calibration's own tools rectify to this same pair, so it fits frames that come rectified too.
+    standard: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         numbers = (self.focal_px, self.baseline_m, *self.size, *self.centre_px, self.doffs_px)
@@ -43,6 +48,17 @@ class StereoRig:
         return replace(cls.ideal(size or (640, 480), math.radians(90), 0.1), single=True)
 
     @classmethod
+    def depth_camera(
+        cls,
+        size: Size,
+        focal_px: float,
+        centre_px: tuple[float, float],
+        baseline_m: float = NOMINAL_BASELINE_M,
+    ) -> StereoRig:
+        """The rig of a camera that gives depth. The baseline sets the noise of its ranges."""
+        return cls(focal_px, baseline_m, size, centre_px, depth=True)
+
+    @classmethod
     def load(
         cls,
         path: PathLike,
@@ -51,15 +67,19 @@ class StereoRig:
         baseline_m: float | None = None,
         resized_from: Size | None = None,
         rectified: bool = False,
+        depth: bool = False,
     ) -> StereoRig:
         """Read a calibration file, or a folder with a format's files. `size` is that of one view.
 
         `baseline_m` replaces the file's. `resized_from` says that the frames are a resize of that calibrated
         mode. `rectified` says that they were already rectified with the file's own projection matrices.
+        `depth` reads a depth camera's one lens.
         """
-        from kerbsight_runtime.calibration import Hints, load_rig
+        from kerbsight_runtime.calibration import Hints, load_depth, load_rig
 
-        return load_rig(path, size, hints=Hints(baseline_m, resized_from, rectified))
+        return (load_depth if depth else load_rig)(
+            path, size, hints=Hints(baseline_m, resized_from, rectified)
+        )
 
     @property
     def raw(self) -> Optics:
@@ -80,6 +100,13 @@ class StereoRig:
             doffs_px=self.doffs_px * scale,
             optics=self.raw,
         )
+
+    def for_frames(self, size: Size) -> StereoRig:
+        """The same rectified pair, from frames that are a plain resize of this rig's."""
+        raw = self.raw
+        optics = Optics(size, raw.left.resized(raw.size, size), raw.right.resized(raw.size, size))
+        ideal = replace(self, optics=None)
+        return ideal if optics == ideal.raw else replace(self, optics=optics)
 
     def rectify(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One pair, ready for the matcher. This builds its maps anew: for a stream, keep a `Rectifier`."""

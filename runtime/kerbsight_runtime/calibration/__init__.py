@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +12,39 @@ from types import ModuleType
 from typing import Any
 
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.base.files import PathLike, read_text
-from kerbsight_runtime.calibration import euroc, kalibr, kitti, middlebury, native, opencv, ros, zed
-from kerbsight_runtime.calibration.file import MAX_CALIBRATION_BYTES, CalibrationFile, Hints
+from kerbsight_runtime.base.files import PathLike
+from kerbsight_runtime.calibration import (
+    cityscapes,
+    depthai,
+    euroc,
+    intrinsics,
+    kalibr,
+    kitti,
+    matlab,
+    middlebury,
+    native,
+    opencv,
+    orb_slam,
+    ost,
+    realsense,
+    ros,
+    vins,
+    zed,
+)
+from kerbsight_runtime.calibration.containers import calibration_text
+from kerbsight_runtime.calibration.file import CalibrationFile, Hints
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.optics import NO_TURN, Optics, Size, size_text
 
-__all__ = ["FORMATS", "Hints", "load_rig", "load_single", "rig_from_camera_infos", "rig_from_document"]
+__all__ = [
+    "FORMATS",
+    "Hints",
+    "load_depth",
+    "load_rig",
+    "load_single",
+    "rig_from_camera_infos",
+    "rig_from_document",
+]
 
 FORMATS = {
     "ZED .conf": zed,
@@ -25,13 +52,22 @@ FORMATS = {
     "EuRoC sensor.yaml": euroc,
     "Kalibr camchain": kalibr,
     "ROS camera_info": ros,
+    "ROS ost.txt": ost,
+    "MATLAB": matlab,
+    "ORB-SLAM": orb_slam,
+    "VINS-Fusion": vins,
+    "depthai": depthai,
+    "RealSense": realsense,
+    "Cityscapes": cityscapes,
     "KITTI": kitti,
     "Middlebury calib.txt": middlebury,
     "OpenCV": opencv,
+    "one lens's intrinsics": intrinsics,
 }
 # In a folder, the first of these wins.
 USUAL_NAMES = ("rig.yaml", "calib.txt", "calib_cam_to_cam.txt", "cam0/sensor.yaml", "mav0/cam0/sensor.yaml")
-SUFFIXES = frozenset({".yaml", ".yml", ".xml", ".json", ".conf", ".txt"})
+SUFFIXES = frozenset({".yaml", ".yml", ".xml", ".json", ".conf", ".txt", ".ini", ".npz", ".gz", ".tgz"})
+FOREIGN_SUFFIXES = frozenset({".pkl", ".pickle", ".p", ".mat", ".npy"})  # only told what they are
 MAX_CANDIDATES = 64
 SINGLE_FOCAL_BASELINE = 43.0  # pixels times metres. For a single camera it only sets the range, to 7.8 m
 
@@ -40,42 +76,66 @@ def load_rig(
     path: PathLike, size: Size | None = None, left_folder: Path | None = None, hints: Hints | None = None
 ) -> StereoRig:
     """`size` is that of the frames. `left_folder` holds them, and picks the pair in a file of several."""
-    hints = hints or Hints()
-    size = (size[0], size[1]) if size else None
+    reader, file = _open(path, size, left_folder, hints or Hints())
+    return _noted(_fit_to_frames(_as_given(reader.read(file), file), size, file), file)
+
+
+def load_single(path: Path, size: Size | None, hints: Hints) -> StereoRig:
+    """A single camera's lens, from its own file or from the left half of a pair's."""
+    raw = _load_one_lens(path, size, hints).raw
+    lens = replace(raw.left, rotation=NO_TURN)
+    focal_px = lens.focal_px[0]
+    optics = Optics(raw.size, lens, lens)
+    return StereoRig(
+        focal_px, SINGLE_FOCAL_BASELINE / focal_px, raw.size, lens.centre_px, optics=optics, single=True
+    )
+
+
+def load_depth(path: PathLike, size: Size | None = None, hints: Hints | None = None) -> StereoRig:
+    """A depth camera's lens, from its own file or from the left half of a pair's, whose baseline it keeps."""
+    rig = _load_one_lens(path, size, hints or Hints(), pair_rectified=True)  # as a pair's depth always is
+    return replace(rig, doffs_px=0.0, right_first=False, depth=True)
+
+
+def _load_one_lens(
+    path: PathLike, size: Size | None, hints: Hints, pair_rectified: bool = False
+) -> StereoRig:
+    reader, file = _open(path, size, None, hints)
+    alone = reader in (opencv, ros, intrinsics) and not file.others
+    own = (intrinsics if reader is intrinsics else opencv).read_single(file) if alone else None
+    pair = replace(file, hints=replace(hints, rectified=hints.rectified or pair_rectified))
+    return _noted(_fit_to_frames(own or _as_given(reader.read(pair), pair), size, file), file)
+
+
+def _open(
+    path: PathLike, size: Size | None, left_folder: Path | None, hints: Hints
+) -> tuple[ModuleType, CalibrationFile]:
     if hints.resized_from and not size:
         raise InputError(f"{path}: resized_from needs the size of the frames too")
     try:
         found, *others = _find(Path(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    text = read_text(found, MAX_CALIBRATION_BYTES)
-    reader = _reader_of(text)
-    if reader is None:
+    text = calibration_text(found)
+    if (reader := _reader_of(text)) is None:
         raise InputError(f"{found}: not a calibration in a known format ({', '.join(FORMATS)})")
-    file = CalibrationFile(found, text, hints.resized_from or size, left_folder, hints, tuple(others))
-    rig = _fit_to_frames(reader.read(file), size, file)
+    mode = hints.resized_from or size
+    return reader, CalibrationFile(
+        found, text, mode and (mode[0], mode[1]), left_folder, hints, tuple(others)
+    )
+
+
+def _noted(rig: StereoRig, file: CalibrationFile) -> StereoRig:
     for note in rig.notes:
-        logging.getLogger("kerbsight").warning("%s: %s", found, note)
+        logging.getLogger("kerbsight").warning("%s: %s", file.path, note)
     return rig
 
 
-def load_single(path: Path, size: Size | None, hints: Hints) -> StereoRig:
-    """A single camera's lens, from its own ROS or OpenCV file or from the left half of a pair's."""
-    text = "" if path.is_dir() else read_text(path, MAX_CALIBRATION_BYTES)
-    file = CalibrationFile(path, text, hints.resized_from or size, hints=hints)
-    own = opencv.read_single(file) if _reader_of(text) in (opencv, ros) else None
-    raw = (_fit_to_frames(own, size, file) if own else load_rig(path, size, hints=hints)).raw
-    for note in file.notes:
-        logging.getLogger("kerbsight").warning("%s: %s", path, note)
-    lens, focal_px = replace(raw.left, rotation=NO_TURN), raw.left.focal_px[0]
-    baseline_m, optics = SINGLE_FOCAL_BASELINE / focal_px, Optics(raw.size, lens, lens)
-    return StereoRig(focal_px, baseline_m, raw.size, lens.centre_px, optics=optics, single=True)
-
-
 def rig_from_camera_infos(origin: PathLike, infos: Sequence[Any], size: Size, hints: Hints) -> StereoRig:
-    """From the left and the right sensor_msgs/CameraInfo, as objects with the message's fields."""
+    """From a pair's two sensor_msgs/CameraInfo or a depth camera's one, as objects with their fields."""
     file = CalibrationFile(Path(origin), "", hints.resized_from or size, hints=hints)
-    return _fit_to_frames(ros.from_messages(file, infos), size, file)
+    rig = ros.from_messages(file, infos)
+    return _fit_to_frames(replace(rig, depth=True) if len(infos) == 1 else _as_given(rig, file), size, file)
 
 
 def rig_from_document(origin: PathLike, document: object) -> StereoRig:
@@ -83,9 +143,12 @@ def rig_from_document(origin: PathLike, document: object) -> StereoRig:
     return native.from_document(CalibrationFile(Path(origin), "", None), document)
 
 
+def _as_given(pair: StereoRig, file: CalibrationFile) -> StereoRig:
+    """A pair's rig, without its lenses if the frames come rectified."""
+    return replace(pair, optics=None) if file.hints.rectified else pair
+
+
 def _fit_to_frames(rig: StereoRig, size: Size | None, file: CalibrationFile) -> StereoRig:
-    if file.hints.rectified:
-        rig = replace(rig, optics=None)
     raw = rig.raw
     if file.size and tuple(file.size) != raw.size:
         raise file.error(
@@ -93,10 +156,9 @@ def _fit_to_frames(rig: StereoRig, size: Size | None, file: CalibrationFile) -> 
             "crops, so calibrate this one or, if it is a plain resize, pass "
             f"--resized-from {size_text(raw.size)} or set resized_from"
         )
-    if size is None or size == raw.size:
+    if size is None or tuple(size) == raw.size:
         return rig
-    optics = Optics(size, raw.left.resized(raw.size, size), raw.right.resized(raw.size, size))
-    return replace(rig.scaled(size[0] / raw.size[0]), optics=optics)
+    return rig.scaled(size[0] / raw.size[0]).for_frames((size[0], size[1]))
 
 
 def _reader_of(text: str) -> ModuleType | None:
@@ -110,16 +172,28 @@ def _find(path: Path) -> list[Path]:
     for name in USUAL_NAMES:
         if (path / name).exists():
             return [path / name]
+    files = [
+        each for each in sorted(path.glob("[!.]*")) if each.suffix.lower() in SUFFIXES | FOREIGN_SUFFIXES
+    ]
+    # What `calibrate` has set aside, such as left.1.yaml, is no part of the calibration that replaced it.
+    files = [
+        x for x in files if not (re.search(r"\.\d+$", x.stem) and x.with_stem(Path(x.stem).stem) in files)
+    ]
     readers = {}
-    for file in sorted(each for each in path.glob("[!.]*") if each.suffix.lower() in SUFFIXES)[
-        :MAX_CANDIDATES
-    ]:
+    for file in [each for each in files if each.suffix.lower() in SUFFIXES][:MAX_CANDIDATES]:
         with suppress(InputError):
-            if file.is_file() and (reader := _reader_of(read_text(file, MAX_CALIBRATION_BYTES))):
+            if file.is_file() and (reader := _reader_of(calibration_text(file))):
                 readers[file] = reader
     if not readers:
+        for file in [each for each in files if each.suffix.lower() in FOREIGN_SUFFIXES][:1]:
+            calibration_text(file)
         raise InputError(f"{path}: holds no calibration; name one with --calib")
+    # These often lie beside a pair's own calibration, as a part or a copy of it.
+    for lesser in (intrinsics, orb_slam, vins, ost):
+        readers = {file: each for file, each in readers.items() if each is not lesser} or readers
     kinds = set(readers.values())
+    if kinds == {vins}:
+        readers = {file: vins for file in readers if "cam1_calib" in calibration_text(file)} or readers
     if len(kinds) > 1 or (len(readers) > 1 and not kinds & {opencv, ros, euroc}):
         names = ", ".join(file.name for file in readers)
         raise InputError(f"{path}: holds several calibrations ({names}); name one of them")

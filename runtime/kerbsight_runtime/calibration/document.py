@@ -28,6 +28,12 @@ def read_document(file: CalibrationFile) -> dict[Any, Any]:
     return document
 
 
+def section_of(file: CalibrationFile, document: dict[Any, Any], key: str) -> dict[Any, Any]:
+    if not isinstance(section := document.get(key), dict):
+        raise file.error(f"{key} is missing, or has no keys of its own")
+    return section
+
+
 def _values(file: CalibrationFile, element: ElementTree.Element, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} deep")

@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.base.files import read_text
+from kerbsight_runtime.calibration.containers import calibration_text
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.optics import Optics, Size, size_text
 
-MAX_CALIBRATION_BYTES = 2**20
 MAX_BASELINE_M = 5.0
 MIN_BASELINE_M = 0.002
 MAX_SIDE_PX = 16384
@@ -86,13 +85,31 @@ class CalibrationFile:
             raise self.error(f"{key} needs {wanted}, not {value!r:.60}")
         return numbers
 
+    def number(self, section: object, key: str, default: float | None = None) -> float:
+        """One number in a section of a document."""
+        return float(self.array(key, section.get(key, default) if isinstance(section, dict) else None, 1)[0])
+
     def parts(self) -> list[CalibrationFile]:
         """This file and the others of its calibration: those of its folder, or those named after it."""
         paths = self.others or [each for each in _counterparts(self.path) if each.is_file()]
-        return [
-            self,
-            *(replace(self, path=each, text=read_text(each, MAX_CALIBRATION_BYTES)) for each in paths),
-        ]
+        return [self, *map(self.other, paths)]
+
+    def other(self, path: Path) -> CalibrationFile:
+        """Another file of the same calibration."""
+        return replace(self, path=path, text=calibration_text(path))
+
+    def mode_among(self, sizes: Sequence[Size]) -> Size:
+        """The frames' size, for a file with a section for each of these."""
+        listed = ", ".join(map(size_text, sizes)) or "no known mode"
+        size = self.size or (sizes[0] if len(sizes) == 1 else None)
+        if size is None:
+            raise UnknownSize(f"{self.path}: has several image sizes ({listed}); pass size=(width, height)")
+        if size not in sizes:
+            raise self.error(
+                f"has no section for {size_text(size)} images, only {listed}; if they are a plain resize of "
+                "one of these, pass --resized-from WxH or set resized_from"
+            )
+        return size
 
     def size_for(self, centre_px: Sequence[float]) -> Size:
         """The frames' size for a file that states none, if its principal point agrees."""
@@ -147,6 +164,11 @@ def _counterparts(path: Path) -> Iterator[Path]:
                 yield path.with_name(path.name.replace(spell(one), spell(other)))
             elif spell(one) == path.parent.name:
                 yield path.parent.with_name(spell(other)) / path.name
+
+
+def has_key(key: str, text: str) -> bool:
+    """Whether YAML or JSON has this key at any depth. `key` is a regular expression."""
+    return bool(re.search(rf"""(?<![\w.]){key}["']?[ \t]*:""", text))
 
 
 def values_of(key: str, text: str) -> list[str]:

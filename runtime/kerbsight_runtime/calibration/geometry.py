@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from kerbsight_runtime.calibration.file import CalibrationFile
-from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.rig import NOMINAL_BASELINE_M, StereoRig
 from kerbsight_runtime.types.optics import NO_TURN, Lens, LensModel, Optics, Size
 
 Numbers = Sequence[float] | np.ndarray
@@ -21,6 +21,7 @@ MODELS: dict[str, LensModel] = {
 }
 COEFFICIENT_COUNTS = {"pinhole": (0, 4, 5, 8, 12, 14), "fisheye": (0, 4)}
 MAX_TURN_DEG = 45
+MAX_ASPECT_ERROR = 2e-3  # pixels that are this near to square are not resampled
 ZOOM_LIMITS = (0.5, 2.0)  # of the rectified focal length over the lenses'
 
 
@@ -58,10 +59,19 @@ def checked_rotation(file: CalibrationFile, rotation: Numbers) -> np.ndarray:
 
 
 def from_pose(
-    file: CalibrationFile, size: Size, first: Lens, second: Lens, rotation: Numbers, translation_m: Numbers
+    file: CalibrationFile,
+    size: Size,
+    first: Lens,
+    second: Lens,
+    rotation: Numbers,
+    translation_m: Numbers,
+    standard: bool = False,
 ) -> StereoRig:
-    """The pose takes points from the first camera's frame to the second's, as OpenCV's R and T do."""
-    if file.hints.rectified:
+    """The pose takes points from the first camera's frame to the second's, as OpenCV's R and T do.
+
+    `standard` says that the camera's own software rectifies as is done here.
+    """
+    if file.hints.rectified and not standard:
         raise file.error("has no projection matrices, so the scale of frames that come rectified is unknown")
     shift = np.array(translation_m, np.float64).reshape(3, 1)
     if abs(shift[0, 0]) <= np.linalg.norm(shift[1:]):
@@ -84,7 +94,18 @@ def from_pose(
         replace(lens, rotation=tuple(each.ravel().tolist()))
         for lens, each in zip((first, second), turns, strict=True)
     )
-    return file.rig(focal, -(turns[1] @ shift)[0, 0], size, centre, 0.0, Optics(size, first, second))
+    rig = file.rig(focal, -(turns[1] @ shift)[0, 0], size, centre, 0.0, Optics(size, first, second))
+    return replace(rig, standard=standard)
+
+
+def from_lens(
+    file: CalibrationFile, size: Size, lens: Lens, baseline_m: float = NOMINAL_BASELINE_M
+) -> StereoRig:
+    """A pair that comes rectified, or one camera, whose views all have this lens."""
+    rig = file.rig(lens.focal_px[0], baseline_m, size, lens.centre_px, 0.0)
+    square = abs(lens.focal_px[1] / lens.focal_px[0] - 1) < MAX_ASPECT_ERROR
+    ideal = square and lens.model == "pinhole" and not any(lens.distortion)
+    return rig if ideal else replace(rig, optics=Optics(size, lens, lens))
 
 
 def from_projections(
@@ -99,7 +120,7 @@ def from_projections(
         raise file.error("its projections hold no baseline; were the cameras calibrated one by one?")
     rig = file.rig(focal, (first[3] - second[3]) / focal, size, centre, second[2] - first[2], optics)
     ideal = replace(rig, optics=None)
-    return ideal if optics and _alike(rig.raw, ideal.raw) else rig
+    return ideal if optics and _alike(rig.raw, ideal.raw) else replace(rig, standard=True)
 
 
 def _alike(one: Optics, ideal: Optics) -> bool:

@@ -47,11 +47,12 @@ class Keys:
         for key, value in _flattened(document):
             if meaning := _meaning(key):
                 at = (meaning[0], meaning[1] or camera)
-                if self.found.setdefault(at, (key, value))[1] != value and meaning[0] != "model":
+                if meaning[0] != "model" and not _same(self.found.get(at, (key, value))[1], value):
                     raise self.file.error(
                         f"{key} and {self.found[at][0]} give different values for one {at[0]}; "
                         "name the files of one calibration"
                     )
+                self.found.setdefault(at, (key, value))
 
     def cameras(self, role: str) -> list[str]:
         return sorted(camera for each, camera in self.found if each == role and camera)
@@ -74,10 +75,27 @@ class Keys:
         return sizes or [self.numbers(role, camera, 2) for role, camera in self.found if role == "size"]
 
 
+def roles_in(text: str) -> set[str]:
+    """What the keys of a YAML or JSON text hold, without parsing it."""
+    keys = set(re.findall(r"""(?<![\w.])([\w.]{1,64})["']?[ \t]*:""", text))
+    return {meaning[0] for meaning in map(_meaning, keys) if meaning}
+
+
 def camera_of(file: CalibrationFile) -> str:
     """The camera that a file is named after, if any."""
     match = re.search(r"left|right|(?<=cam)[012]|(?<=camera)[012]|(?<=_)[lr]$", file.path.stem.lower())
     return match[0][0] if match else ""
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Whether two values are equal, or are one matrix in two forms."""
+    try:
+        first, second = (
+            np.ravel(x["data"] if isinstance(x, dict) else x).astype(float) for x in (one, other)
+        )
+        return first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
+    except (ValueError, TypeError, OverflowError):
+        return bool(one == other)
 
 
 def _flattened(document: dict[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -46,6 +46,7 @@ class RigFile(Strict):
     optics: OpticsSection | None = None
     right_first: bool = False
     single: bool = False
+    depth: bool = False
 
 
 def recognises(text: str) -> bool:
@@ -61,11 +62,14 @@ def from_document(file: CalibrationFile, document: object) -> StereoRig:
     raw = stored.optics
     optics = Optics(raw.size, raw.left.build(file), raw.right.build(file)) if raw else None
     rig = file.rig(stored.focal_px, stored.baseline_m, stored.size, stored.centre_px, stored.doffs_px, optics)
-    return replace(rig, right_first=stored.right_first, single=stored.single)
+    return replace(rig, right_first=stored.right_first, single=stored.single, depth=stored.depth)
 
 
 def to_document(rig: StereoRig) -> dict[str, Any]:
-    fields = {key: value for key, value in asdict(replace(rig, notes=())).items() if value not in (None, ())}
-    if not rig.single:
-        del fields["single"]
-    return {"version": 1, **json.loads(json.dumps(fields))}  # lists, for a YAML writer
+    fields = asdict(rig)
+    del fields["notes"], fields["standard"]
+    stored = {
+        key: value for key, value in fields.items() if value or key not in ("optics", "single", "depth")
+    }
+    # Lists and plain numbers, for a YAML writer. A user's rig may be made of NumPy's.
+    return {"version": 1, **json.loads(json.dumps(stored, default=lambda value: value.tolist()))}

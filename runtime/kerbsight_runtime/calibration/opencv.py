@@ -1,4 +1,4 @@
-"""What `cv2.FileStorage` writes after `stereoCalibrate`, in one file or several. It states no unit."""
+"""The results of OpenCV's `stereoCalibrate`, however they were saved. They state no unit."""
 
 from __future__ import annotations
 
@@ -8,8 +8,14 @@ import numpy as np
 
 from kerbsight_runtime.calibration.document import read_document
 from kerbsight_runtime.calibration.file import ASK_FOR_BASELINE, CalibrationFile
-from kerbsight_runtime.calibration.geometry import common_size, from_pose, from_projections, make_lens
-from kerbsight_runtime.calibration.keys import Keys, camera_of
+from kerbsight_runtime.calibration.geometry import (
+    common_size,
+    from_lens,
+    from_pose,
+    from_projections,
+    make_lens,
+)
+from kerbsight_runtime.calibration.keys import Keys, camera_of, roles_in
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.optics import Lens, Optics, Size, size_text
 
@@ -19,13 +25,15 @@ MAX_TANGENTIAL = 0.02  # real lenses stay far below it
 
 
 def recognises(text: str) -> bool:
-    return bool(re.search(r"opencv[-_](matrix|storage)|(camera_?matrix|\b[KM]_?[1lL]\b).{0,12}:", text, re.I))
+    usual = re.search(r"opencv[-_](matrix|storage)|(camera_?matrix|\b[KM]_?[1lL]\b).{0,12}:", text, re.I)
+    return bool(usual) or {"camera matrix", "distortion"} <= roles_in(text)
 
 
 def read(file: CalibrationFile) -> StereoRig:
     keys = Keys(file)
     for part in file.parts():
         keys.add(read_document(part), camera_of(part))
+    _check_matlabs_keys(keys)
     lenses, projections = keys.cameras("camera matrix"), keys.cameras("projection")
     if len(lenses) == 2 and not file.hints.rectified:
         return _from_lenses(keys, lenses)
@@ -46,12 +54,31 @@ def read_single(file: CalibrationFile) -> StereoRig | None:
     keys.add(read_document(file), "l")
     if keys.cameras("camera matrix") != ["l"]:
         return None
+    return single_from_keys(keys)
+
+
+def single_from_keys(keys: Keys) -> StereoRig:
+    file = keys.file
     lens = read_lens(keys, "l", _lens_model(keys, ["l"]), turned=False)
     size = _size(keys, np.array(lens.centre_px))
-    focal_px, (x, y) = lens.focal_px[0], lens.centre_px
     if file.hints.rectified:
-        focal_px, x, y = keys.numbers("projection", "l", 12)[[0, 2, 6]].tolist()
-    return file.rig(focal_px, 0.1, size, (x, y), 0.0, Optics(size, lens, lens))
+        fx, fy, x, y = keys.numbers("projection", "l", 12)[[0, 5, 2, 6]].tolist()
+        lens = make_lens(file, (fx, fy, x, y), (), "pinhole")
+    return from_lens(file, size, lens)
+
+
+def _check_matlabs_keys(keys: Keys) -> None:
+    """MATLAB's stereoParametersToOpenCV gives OpenCV's rotation under nearly the name of its own one."""
+    name = keys.found.get(("rotation", ""), ("", None))[0]
+    if "ofcamera" not in re.sub(r"[^a-z]", "", name.lower()):
+        return
+    if not (name.endswith("rotationOfCamera2") and "intrinsicMatrix1" in keys.file.text):
+        raise keys.file.error(
+            f"{name} is MATLAB's name for the transpose of OpenCV's R, and may have been pasted either way; "
+            "transpose MATLAB's matrix and name it R, or save all that stereoParametersToOpenCV returns"
+        )
+    if keys.has("size"):  # rows, then columns
+        keys.found["size", ""] = (keys.found["size", ""][0], keys.numbers("size", "", 2)[::-1])
 
 
 def _from_lenses(keys: Keys, cameras: list[str]) -> StereoRig:
@@ -62,14 +89,14 @@ def _from_lenses(keys: Keys, cameras: list[str]) -> StereoRig:
     if not posed:
         return _from_projections(keys, cameras, Optics(size, first, second))
     rotation, translation = keys.numbers("rotation", "", 9, 3), keys.numbers("translation", "", 3)
-    metres = _metres_per_unit(keys.file, float(np.linalg.norm(translation)))
+    metres = metres_per_unit(keys.file, float(np.linalg.norm(translation)))
     return from_pose(keys.file, size, first, second, rotation, translation * metres)
 
 
 def _from_projections(keys: Keys, cameras: list[str], optics: Optics | None) -> StereoRig:
     first, second = (keys.numbers("projection", camera, 12) for camera in cameras)
     if first[0] > 0:
-        metres = _metres_per_unit(keys.file, abs(first[3] - second[3]) / first[0])
+        metres = metres_per_unit(keys.file, abs(first[3] - second[3]) / first[0])
         first[3], second[3] = first[3] * metres, second[3] * metres
     size = optics.size if optics else _size(keys, first[[2, 6]])
     return from_projections(keys.file, first, second, size, optics)
@@ -113,7 +140,7 @@ def _lens_model(keys: Keys, cameras: list[str]) -> str:
     return model
 
 
-def _metres_per_unit(file: CalibrationFile, baseline: float) -> float:
+def metres_per_unit(file: CalibrationFile, baseline: float) -> float:
     if file.hints.baseline_m:
         return 1.0  # only the direction is used
     for unit, (least, most, metres) in UNITS.items():

@@ -12,7 +12,7 @@ from kerbsight_runtime.calibration.document import read_document
 from kerbsight_runtime.calibration.file import CalibrationFile, values_of
 from kerbsight_runtime.calibration.geometry import common_size, from_projections
 from kerbsight_runtime.calibration.keys import Keys, camera_of
-from kerbsight_runtime.calibration.opencv import read_lens
+from kerbsight_runtime.calibration.opencv import read_lens, single_from_keys
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.optics import Optics, camera_matrix
 
@@ -26,23 +26,27 @@ def read(file: CalibrationFile) -> StereoRig:
     parts = file.parts()
     if len(parts) != 2:
         raise file.error(
-            f"a ROS calibration is two files, such as left.yaml and right.yaml, not {len(parts)}"
+            f"a ROS calibration is two files, such as left.yaml and right.yaml, not {len(parts)}; "
+            "for a depth camera's one lens, give StereoRig.load depth=True"
         )
     keys, cameras = Keys(file), [camera_of(part) for part in parts]
     for part, camera in zip(parts, cameras if all(cameras) and len(set(cameras)) == 2 else "01", strict=True):
         keys.add(read_document(part), camera)
-    return _from_keys(keys)
+    return from_keys(keys)
 
 
 def from_messages(file: CalibrationFile, infos: Sequence[Any]) -> StereoRig:
+    """From a pair's two sensor_msgs/CameraInfo, or a depth camera's one."""
     keys = Keys(file)
-    for camera, info in zip("lr", infos, strict=True):
-        fields = ("width", "height", "distortion_model", "d", "k", "r", "p")
+    for camera, info in zip("lr", infos, strict=False):
+        # ROS 1 spells its matrices in capitals.
+        matrices = "dkrp" if hasattr(info, "k") else "DKRP"
+        fields = ("width", "height", "distortion_model", *matrices)
         keys.add({name: np.asarray(getattr(info, name)).tolist() for name in fields}, camera)
-    return _from_keys(keys)
+    return from_keys(keys) if len(infos) == 2 else single_from_keys(keys)
 
 
-def _from_keys(keys: Keys) -> StereoRig:
+def from_keys(keys: Keys) -> StereoRig:
     cameras = sorted({camera for _, camera in keys.found})
     if len(cameras) != 2 or not keys.sizes():
         raise keys.file.error("needs an image size, and the matrices of one camera in each file")

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from kerbsight_runtime.calibration.file import CalibrationFile, UnknownSize
+from kerbsight_runtime.calibration.file import CalibrationFile
 from kerbsight_runtime.calibration.geometry import from_pose, make_lens
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.optics import Lens, size_text
@@ -33,15 +33,7 @@ def read(file: CalibrationFile) -> StereoRig:
     except configparser.Error as error:
         raise file.error(" ".join(error.message.replace("'<???>'", "the file").split())) from error
     modes = {size: mode for size, mode in MODES.items() if f"left_cam_{mode}" in sections}
-    listed = ", ".join(map(size_text, modes)) or "no known mode"
-    size = file.size or (next(iter(modes)) if len(modes) == 1 else None)
-    if size is None:
-        raise UnknownSize(f"{file.path}: has several image sizes ({listed}); pass size=(width, height)")
-    if size not in modes:
-        raise file.error(
-            f"has no section for {size_text(size)} images, only {listed}; if they are a plain resize of one "
-            "of these, pass --resized-from WxH or set resized_from"
-        )
+    size = file.mode_among(list(modes))
     mode = modes[size]
 
     def number(section: str, *keys: str, default: str | None = None) -> float:
@@ -58,6 +50,5 @@ def read(file: CalibrationFile) -> StereoRig:
         raise file.error(f"its principal point for {size_text(size)} is far from the middle of such images")
     rotation = [number("stereo", f"{key}_{mode}", key, default="0") for key in ("rx", "cv", "rz")]
     offsets = [number("stereo", f"{key}_{mode}", key, default="0") for key in ("ty", "tz")]
-    return from_pose(
-        file, size, left, right, rotation, np.array([number("stereo", "baseline"), *offsets]) / -1000
-    )
+    shift_m = np.array([number("stereo", "baseline"), *offsets]) / -1000
+    return from_pose(file, size, left, right, rotation, shift_m, standard=True)
