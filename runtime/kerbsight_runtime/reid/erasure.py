@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kerbsight_runtime.base.errors import KerbsightError
@@ -26,24 +27,34 @@ class Erased:
     crops: int
 
 
+class _NothingDeleted(KerbsightError):
+    """The deletion could not be written, so the database is as it was."""
+
+
 def forget_identity(path: PathLike, **code: int | None) -> Erased:
     """The identity that `identity_of` finds by this code, with all its tracks."""
     with store.opened(path, "rw") as database:
         try:
-            with store.transaction(database):
+            with _deleting(database, path):
                 before = _counts(database)
                 identity = identity_of(database, path, **code)
                 delete_identities(database, [identity])
                 database.execute("INSERT INTO erasures VALUES (?, NULL)", (identity,))
-                return _since(before, database)
-        finally:  # also where an earlier call deleted the rows, and was then cut short
-            _finish(database, path)
+                erased = _since(before, database)
+        except _NothingDeleted:
+            raise
+        except KerbsightError:
+            # There is no such identity, perhaps because an earlier call deleted it and was then cut short.
+            _finish(database, path, "nothing was deleted now, and any earlier erasure's traces are")
+            raise
+        _finish(database, path)
+        return erased
 
 
 def forget_before(path: PathLike, before_ns: int) -> Erased:
     """Erase every sighting and crop from before this Unix time, and their part in any feature."""
     with store.opened(path, "rw") as database:
-        with store.transaction(database):
+        with _deleting(database, path):
             before = _counts(database)
             touched = _delete_before(database, path, before_ns)
             database.executemany(
@@ -52,6 +63,17 @@ def forget_before(path: PathLike, before_ns: int) -> Erased:
             erased = _since(before, database)
         _finish(database, path)
         return erased
+
+
+@contextmanager
+def _deleting(database: sqlite3.Connection, path: PathLike) -> Iterator[None]:
+    try:
+        with store.transaction(database):
+            yield
+    except sqlite3.OperationalError as error:
+        raise _NothingDeleted(
+            f"{path}: nothing was erased: {error}; make room on a writable disk, and run this again"
+        ) from error
 
 
 def delete_identities(database: sqlite3.Connection, identities: Iterable[int]) -> None:
@@ -102,20 +124,20 @@ def _delete_before(database: sqlite3.Connection, path: PathLike, before_ns: int)
     return touched
 
 
-def _finish(database: sqlite3.Connection, path: PathLike) -> None:
+def _finish(
+    database: sqlite3.Connection, path: PathLike, left: str = "the rows are deleted, but their traces are"
+) -> None:
     """Write the database and its log anew, since a deleted row can linger in the slack of a page."""
-    obeyed = _await_running_process(database, path)
     try:
+        obeyed = _await_running_process(database, path)
         database.execute("VACUUM")
         deadline = time.monotonic() + PATIENCE_S
         while store.value_of(database, "PRAGMA wal_checkpoint(TRUNCATE)"):
             if time.monotonic() > deadline:
                 raise sqlite3.OperationalError("another program is still reading them")
             time.sleep(0.05)
-    except sqlite3.OperationalError as error:
-        raise KerbsightError(
-            f"{path}: the rows are deleted, but their traces are not yet overwritten: {error}; run this again"
-        ) from error
+    except (sqlite3.OperationalError, OSError) as error:
+        raise KerbsightError(f"{path}: {left} not yet overwritten: {error}; run this again") from error
     if not obeyed:
         raise KerbsightError(
             f"{path}: the files are clean, but the run that writes to them has not confirmed that it has "

@@ -167,6 +167,17 @@ def test_forget_does_not_claim_success_while_a_reader_keeps_the_old_pages(path, 
         assert b"unicyclist" not in on_disk(path)
 
 
+@pytest.mark.parametrize("what", [{"identity": 1}, {"before": "now"}])
+def test_forget_says_that_nothing_was_erased_where_nothing_can_be_written(path, monkeypatch, what):
+    with Run(path) as run:
+        run.see(0, A)
+    connect = store.connect
+    with monkeypatch.context() as read_only, pytest.raises(ks.KerbsightError, match="nothing was erased"):
+        read_only.setattr(store, "connect", lambda path, mode: connect(path, "ro"))
+        ks.forget(path, **what)
+    assert len(ks.trajectory(path, identity=1).sightings) == 1
+
+
 def test_a_locked_database_holds_up_no_frame_and_its_backlog_is_bounded(path, monkeypatch):
     monkeypatch.setattr(writer, "MAX_BACKLOG", 5)
     with Run(path, wait=False) as run, closing(sqlite3.connect(path)) as other:
