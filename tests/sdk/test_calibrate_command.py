@@ -111,3 +111,19 @@ def test_wide_lenses_in_either_order(model, sides):
 def test_boards_that_are_never_tilted_are_refused():
     with pytest.raises(ks.InputError, match="tilt"):
         solve(Path("a"), list(projected([(0, 0, 0)] * 7, cv2.projectPoints, np.zeros(4))), SIZE, "pinhole")
+
+
+@pytest.mark.parametrize(
+    ("out", "form", "names"),
+    [
+        ("rig.yaml", "kerbsight", ["rig.yaml", "rig-corners.png"]),
+        (".", "ros", ["left.yaml", "right.yaml", "calibration.png"]),
+    ],
+)
+def test_an_earlier_calibration_is_set_aside_whole(cli, data, tmp_path, out, form, names):
+    for name in names:
+        (tmp_path / name).write_text(f"camera_matrix: the earlier {name}")
+    done = cli("calibrate", data / "chessboards/opencv", *BOARD, "--out", tmp_path / out, "--format", form)
+    assert done.returncode == 0 and "the earlier calibration is now" in done.stderr
+    assert all((tmp_path / name.replace(".", ".1.")).read_text().endswith(name) for name in names)
+    assert ks.StereoRig.load(tmp_path).baseline_m == pytest.approx(3.33 * 0.025, rel=0.01)

@@ -6,8 +6,8 @@ import itertools
 import logging
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kerbsight_runtime.base.errors import InputError
@@ -57,8 +57,20 @@ def write_bytes(path: PathLike, data: bytes) -> None:
         temporary.write_bytes(data)
 
 
-def set_aside(path: Path, kind: str) -> None:
-    """Keep an earlier run's file under the next free number."""
-    numbered = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-    kept = path.rename(next(each for each in numbered if not each.exists()))
-    logging.getLogger("kerbsight").warning("%s: the earlier %s is now %s", path, kind, kept.name)
+def write_keeping(files: Mapping[Path, bytes], kind: str) -> None:
+    """Write files that belong together. Once all are written, earlier ones are set aside."""
+    with ExitStack() as written:
+        for path, data in files.items():
+            written.enter_context(atomic_path(path)).write_bytes(data)
+        if earlier := [path for path in files if path.is_file() and path.stat().st_size]:
+            set_aside(earlier[0], kind, *earlier[1:])
+
+
+def set_aside(path: Path, kind: str, *others: Path) -> None:
+    """Keep an earlier run's file, and any others of that run, under the next free number."""
+    paths = (path, *others)
+    numbered = ([x.with_name(f"{x.stem}.{number}{x.suffix}") for x in paths] for number in itertools.count(1))
+    free = next(names for names in numbered if not any(map(os.path.lexists, names)))
+    for each, kept in zip(paths, free, strict=True):
+        each.rename(kept)
+    logging.getLogger("kerbsight").warning("%s: the earlier %s is now %s", path, kind, free[0].name)

@@ -47,7 +47,8 @@ def command(
     from kerbsight.cli.progress import show_progress
     from kerbsight.draw.calibration import draw_calibration
     from kerbsight.tools import calibrating
-    from kerbsight_runtime.base.images import write_image
+    from kerbsight_runtime.base.files import write_keeping
+    from kerbsight_runtime.base.images import encode_image
     from kerbsight_runtime.base.passwords import without_passwords
     from kerbsight_runtime.calibration.board import Board
     from kerbsight_runtime.calibration.solve import solve
@@ -61,14 +62,18 @@ def command(
         found = calibrating.collect(source, target, views, out.with_name(f"{out.stem}-views"), progress)
     solution = solve(Path(without_passwords(source)), found.views, found.size, model.value)
     picture = out / "calibration.png" if form is Format.ros else out.with_name(f"{out.stem}-corners.png")
-    write_image(picture, draw_calibration(solution, found.sample))
+    drawn = {picture: encode_image(picture, draw_calibration(solution, found.sample))}
     if solution.rms_px > MAX_RMS_PX:
+        write_keeping(drawn, "picture")
         raise KerbsightError(
             f"{source}: the fit is {solution.rms_px:.2f} px RMS, over {MAX_RMS_PX:g}, so only {picture} was "
             "written; use a flat board, hold it still, or try --model rational or fisheye for a wide lens"
         )
-    write = calibrating.write_ros if form is Format.ros else calibrating.write_rig
-    report = calibrating.report(solution, found.rejected, [*write(out, solution.rig), picture])
+    files = (calibrating.ros_files if form is Format.ros else calibrating.rig_files)(
+        out, solution.rig
+    ) | drawn
+    write_keeping(files, "calibration")
+    report = calibrating.report(solution, found.rejected, list(files))
     if solution.coverage < GOOD_COVERAGE:
         stderr.print("kerbsight: the board missed much of the image; add views at its edges and corners")
     if json:

@@ -14,7 +14,6 @@ import yaml
 
 from kerbsight_runtime.base.clock import NS_PER_S, MonotonicClock, SimulatedClock
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.base.files import write_bytes
 from kerbsight_runtime.base.images import image_size, write_image
 from kerbsight_runtime.calibration import native, ros
 from kerbsight_runtime.calibration.board import Board, BoardView
@@ -127,17 +126,16 @@ def _moved_px(one: BoardView, other: BoardView) -> float:
     )
 
 
-def write_rig(path: Path, rig: StereoRig) -> list[Path]:
-    return [_write_yaml(path, native.to_document(rig))]
+def rig_files(path: Path, rig: StereoRig) -> dict[Path, bytes]:
+    return {path: _yaml(native.to_document(rig))}
 
 
-def write_ros(folder: Path, rig: StereoRig) -> list[Path]:
-    return [_write_yaml(folder / f"{name}.yaml", values) for name, values in ros.to_documents(rig).items()]
+def ros_files(folder: Path, rig: StereoRig) -> dict[Path, bytes]:
+    return {folder / f"{name}.yaml": _yaml(values) for name, values in ros.to_documents(rig).items()}
 
 
-def _write_yaml(path: Path, values: dict[str, Any]) -> Path:
-    write_bytes(path, yaml.safe_dump(values, default_flow_style=None, sort_keys=False).encode())
-    return path
+def _yaml(values: dict[str, Any]) -> bytes:
+    return yaml.safe_dump(values, default_flow_style=None, sort_keys=False).encode()
 
 
 def report(solution: Solution, rejected: dict[str, str], files: list[Path]) -> dict[str, Any]:
