@@ -1,4 +1,4 @@
-"""A live source under stress, and what recording costs: `python benchmarks/capture.py`. Needs GStreamer."""
+"""A live source under stress, and what decoding, depth and recording cost: `python benchmarks/capture.py`."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 import kerbsight as ks
 from kerbsight_runtime.base.clock import NS_PER_S, MonotonicClock
 from kerbsight_runtime.base.images import read_pair
+from kerbsight_runtime.camera.depth import DepthFrontEnd
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.listing import list_frames
+from kerbsight_runtime.sources.pixels import decode_compressed
 from kerbsight_runtime.sources.request import SourceRequest
 
 FPS = 30
@@ -78,9 +82,43 @@ def latency(record: Path | None) -> None:
     )
 
 
+def cpu_ms(work: Callable[[], object]) -> float:
+    times_ms = []
+    for _ in range(30):
+        start_s = time.thread_time()
+        work()
+        times_ms.append((time.thread_time() - start_s) * 1000)
+    return float(np.median(times_ms))
+
+
+def decoding() -> None:
+    pair = read_pair(*list_frames(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015")[0])
+    jpeg = cv2.imencode(".jpg", cv2.resize(np.hstack(pair), (2560, 720)), (cv2.IMWRITE_JPEG_QUALITY, 85))[
+        1
+    ].tobytes()
+    whole_ms = cpu_ms(lambda: cv2.resize(decode_compressed(jpeg), (1280, 360)))
+    half_ms = cpu_ms(lambda: decode_compressed(jpeg, 2))
+    print(f"2560x720 MJPEG at half size: {half_ms:.1f} ms; whole and then resized: {whole_ms:.1f} ms")
+
+
+def depth() -> None:
+    source = make_source(SourceRequest(f"{os.environ['KERBSIGHT_DATA']}/field/gmrpd-depth/corridor"))
+    source.open(ks.SimulatedClock())
+    frames = [
+        frame := source.read(0),
+        ks.Frame.of_depth(frame.depth[::-1].copy(), frame.left[::-1].copy(), 0, 1),
+    ]
+    front_end = DepthFrontEnd(source.rig)
+    turns = itertools.cycle(frames)
+    print(f"1280x720 depth to disparity: {cpu_ms(lambda: front_end(each := next(turns), each.depth)):.1f} ms")
+
+
 if __name__ == "__main__":
     slow_consumer()
     stalls()
     with tempfile.TemporaryDirectory() as scratch:
         latency(None)
         latency(Path(scratch) / "drive.mcap")
+    cv2.setNumThreads(1)
+    decoding()
+    depth()

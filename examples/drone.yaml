@@ -3,7 +3,7 @@
 vehicle: {kind: drone, width_m: 0.5, length_m: 0.5, height_m: 0.3}
 
 cameras:
-  - source: sim                # on the drone: csi://0,1?size=1280x720&fps=30
+  - source: sim                # on the drone: realsense://, or csi://0,1?size=1280x720&fps=30
     # calibration: rig.yaml
     # The left camera, from the drone's centre. Roll and pitch come from the autopilot.
     mount: {position_m: [0.1, 0, 0]}

@@ -88,6 +88,14 @@ class FakeCamera:
         image = cv2.hconcat(textured_pair(len(self.sent)))
         if self.format == "MJPG":
             data = cv2.imencode(".jpg", image)[1].tobytes()
+        elif self.format in ("Y16", "Y8I"):
+            width = image.shape[1] // 2
+            pixels = (
+                image.astype("<u2") << 2
+                if self.format == "Y16"
+                else cv2.merge([image[:, :width], image[:, width:]])
+            )
+            data = cv2.copyMakeBorder(pixels, 0, 0, 0, 16, 0).tobytes()
         else:
             data = cv2.copyMakeBorder(cv2.merge([image, image * 0 + 128]), 0, 0, 0, 16, 0).tobytes()
         self.sent.append(data)

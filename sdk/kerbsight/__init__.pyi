@@ -42,6 +42,7 @@ from kerbsight_runtime.tracking.tracker import Tracks as Tracks
 from kerbsight_runtime.types.faults import Fault as Fault
 from kerbsight_runtime.types.faults import FaultKind as FaultKind
 from kerbsight_runtime.types.frame import Frame as Frame
+from kerbsight_runtime.types.frame import Skew as Skew
 from kerbsight_runtime.types.protocols import EndOfSource as EndOfSource
 from kerbsight_runtime.types.protocols import Output as Output
 from kerbsight_runtime.types.protocols import Source as Source

@@ -100,7 +100,12 @@ class CameraConfig(Section):
     def request(self, vehicle: Vehicle) -> SourceRequest:
         hints = Hints(self.baseline_m, self.resized_from, self.rectified)
         return SourceRequest(
-            self.source, self.calibration, self.mount.build() if self.mount else None, vehicle, hints
+            self.source,
+            self.calibration,
+            self.mount.build() if self.mount else None,
+            vehicle,
+            hints,
+            scale=self.scale,
         )
 
 

@@ -14,8 +14,8 @@ from doubles import MS, eventually
 from kerbsight_runtime.base.clock import MonotonicClock
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import make_source
+from kerbsight_runtime.sources.csi import CsiOptions, csi_pipeline, csi_sensor_mode
 from kerbsight_runtime.sources.gst_device import GstDevice
-from kerbsight_runtime.sources.gstreamer import CsiOptions, csi_pipeline, csi_sensor_mode
 from kerbsight_runtime.sources.libgst import text_property
 from kerbsight_runtime.sources.options import LiveOptions
 from kerbsight_runtime.sources.request import SourceRequest
@@ -88,8 +88,9 @@ def test_a_slow_consumer_gets_the_newest_frame_and_memory_stays_flat(rig):
     with opened("gst:videotestsrc is-live=true pattern=black?size=640x480&fps=50&format=BGR") as source:
         sizes = []
         for _ in range(8):
-            time.sleep(0.2)
+            time.sleep(0.1)
             made = source.status.frames
+            time.sleep(0.1)  # the newest may still be being decoded
             assert next_frame(source).index >= made - 1
             sizes.append(resident_mb())
     assert made > 16 and sizes[-1] - sizes[2] < 8  # a frame is 0.9 MB

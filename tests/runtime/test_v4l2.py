@@ -1,16 +1,19 @@
 import ctypes
 import subprocess
+import threading
 import time
 from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
 
+import fake_v4l2
 from doubles import MS, eventually, textured_pair
 from fake_v4l2 import FakeCamera, plug_in
 from kerbsight_runtime.base.clock import MonotonicClock
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.sources import make_source
+from kerbsight_runtime.sources import gstreamer, hardware_jpeg, make_source
 from kerbsight_runtime.sources import videodev as v
 from kerbsight_runtime.sources.request import SourceRequest
 
@@ -40,7 +43,7 @@ def test_structures_and_numbers_match_the_kernels_header(program, tmp_path):
                 if field not in ("rest", "alignment", "reserved"):
                     path = PATHS.get(name, str)(field)
                     ours[f"offsetof(struct {name}, {path})"] = getattr(structure, field).offset
-    ours["V4L2_PIX_FMT_Y16"] = v.fourcc("Y16")
+    ours |= {f"V4L2_PIX_FMT_{name}": v.fourcc(name) for name in ("Y16", "Y12", "Y10", "Y8I")}
     checks = "".join(f'_Static_assert({name} == {value}u, "{name}");\n' for name, value in ours.items())
     (tmp_path / "a.c").write_text(f"#include <stddef.h>\n#include <linux/videodev2.h>\n{checks}")
     done = subprocess.run([program("cc"), "-fsyntax-only", tmp_path / "a.c"], capture_output=True, text=True)
@@ -54,11 +57,11 @@ def camera():
 
 @pytest.fixture
 def start(monkeypatch, tmp_path, camera):
-    def opened(address, *others):
+    def opened(address, *others, scale=1):
         rig = plug_in(monkeypatch, tmp_path, camera, *others)
         if others:
             rig.write_text(rig.read_text().replace("256", "512"))
-        source = make_source(SourceRequest(address, rig))
+        source = make_source(SourceRequest(address, rig, scale=scale))
         source.open(MonotonicClock())
         return closing(source)
 
@@ -74,6 +77,7 @@ def test_the_mode_is_set_and_read_back_and_frames_carry_the_drivers_time(start, 
     with start(f"{ADDRESS}&fps={fps}&exposure_ms=4.5&gain=2") as source:
         frame = next_frame(source)
     mode = {"size": (512, 96), "fps": fps, "format": form, "exposure_ms": 4.5, "gain": 2}
+    mode |= {"decoder": "cpu"} if form == "MJPG" else {}
     assert source.status.modes == {"camera": mode} and camera.controls[v.V4L2_CID_EXPOSURE_AUTO] == 1
     assert frame.captured_ns % (10**9 // fps) == 0 and camera.opens == 0
     assert frame.jpegs == ((camera.sent[frame.index],) if form == "MJPG" else ())
@@ -133,9 +137,75 @@ def test_a_damaged_frame_is_counted_and_never_handed_over(start, camera, damage,
 
 def test_lasting_skew_is_a_fault_that_says_what_to_do(start, caplog):
     right = FakeCamera(offset_ns=5 * MS)
-    with start("v4l2:///dev/video0,/dev/video1", right) as source:
+    with start("v4l2:///dev/video0,/dev/video1?max_skew_ms=2", right) as source:
         eventually(lambda: source.status.fault == "skew")
         assert source.read(0) is None and source.status.skewed_pairs >= 3
         right.offset_ns = 2 * MS
         assert next_frame(source).captured_ns % (20 * MS) == 0 and source.status.fault is None
     assert caplog.text.count("5.0 ms apart") == 1 and "trigger both" in caplog.text
+
+
+def likeness(frame, reduction=1):
+    """The lower correlation of the two views with those that were sent."""
+    sent = (
+        cv2.resize(x, None, None, 1 / reduction, 1 / reduction, cv2.INTER_AREA)
+        for x in textured_pair(frame.index)
+    )
+    views = (np.atleast_3d(view)[..., 0] for view in (frame.left, frame.right))
+    return min(np.corrcoef(one.ravel(), other.ravel())[0, 1] for one, other in zip(views, sent, strict=True))
+
+
+@pytest.mark.parametrize("offset_ms", [0, 3, 10, 14])
+def test_sensors_that_run_freely_pair_in_any_phase_and_tell_their_skew(start, offset_ms):
+    with start("v4l2:///dev/video0,/dev/video1", FakeCamera(offset_ns=offset_ms * MS)) as source:
+        skew = next_frame(source).skew
+    assert (skew.offset_ns if skew else 0) in {x * MS for x in (offset_ms, offset_ms - 20) if abs(x) <= 10}
+
+
+def test_triggered_sensors_have_no_skew_whatever_their_stamps(start):
+    with start("v4l2:///dev/video0,/dev/video1?triggered=true", FakeCamera(offset_ns=3 * MS)) as source:
+        assert next_frame(source).skew is None
+
+
+@pytest.mark.parametrize(("form", "size"), [("Y16", (512, 96)), ("Y8I", (256, 96))])
+def test_ten_bits_in_sixteen_and_interleaved_views_come_as_they_were_seen(start, monkeypatch, form, size):
+    monkeypatch.setitem(fake_v4l2.MODES, form, (size, 50))
+    with start(f"{ADDRESS}&format={form}") as source:
+        frame = next_frame(source)
+    np.testing.assert_array_equal([frame.left, frame.right], textured_pair(frame.index))
+
+
+def test_mjpeg_is_decoded_at_the_size_that_is_used_and_not_by_the_reader(start, monkeypatch):
+    threads, decode = set(), cv2.imdecode
+    monkeypatch.setattr(
+        cv2, "imdecode", lambda *x: threads.add(threading.current_thread().name) or decode(*x)
+    )
+    with start(f"{ADDRESS}&format=MJPG", scale=0.5) as source:
+        frame = next_frame(source)
+    assert frame.left.shape == (48, 128) and frame.reduction == 2 and likeness(frame, 2) > 0.98
+    assert threads == {"decode"}
+
+
+@pytest.mark.parametrize(
+    ("decoder", "used"),
+    [
+        ("jpegdec", "hardware"),
+        ("jpegdec ! videobalance contrast=0", "cpu"),
+        ("jpegdec ! valve drop=true", "cpu"),
+    ],
+)
+def test_a_hardware_decoder_is_used_only_if_it_gives_the_cpus_picture_at_once(
+    start, monkeypatch, program, caplog, decoder, used
+):
+    program("gst-launch-1.0")
+    monkeypatch.setattr(hardware_jpeg, "DECODER", decoder)
+    monkeypatch.setattr(hardware_jpeg, "TIMEOUT_S", 30)
+    monkeypatch.setattr(hardware_jpeg, "FIRST_TIMEOUT_S", 0.2 if "valve" in decoder else 30)
+    monkeypatch.setattr(hardware_jpeg, "is_jetson", lambda: True)
+    monkeypatch.setattr(hardware_jpeg, "has_element", lambda name: True)
+    monkeypatch.setattr(gstreamer, "CONVERTER", "videoconvert ! videoscale")
+    with start(f"{ADDRESS}&format=MJPG", scale=0.5) as source:
+        frame = [next_frame(source) for _ in range(3)][-1]
+    assert source.status.modes["camera"]["decoder"] == used and bool(frame.jpegs) == (used == "cpu")
+    assert frame.left.shape[:2] == (48, 128) and likeness(frame, 2) > 0.9
+    assert ("the hardware failed" in caplog.text) == (used == "cpu")

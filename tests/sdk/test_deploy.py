@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 import kerbsight as ks
+from conftest import library
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -80,3 +82,19 @@ def test_the_unit_is_valid(program, tmp_path):
     assert done.returncode == 0 and "kerbsight" not in done.stderr, done.stderr
     (parsed := configparser.ConfigParser()).read_string(text)
     assert parsed["Service"]["Type"] == "notify" and int(parsed["Service"]["WatchdogSec"]) > 1
+    assert {"video", "render", "dialout"} <= set(parsed["Service"]["SupplementaryGroups"].split())
+    assert parsed["Unit"]["After"] == parsed["Unit"]["PartOf"] == "nvargus-daemon.service"
+
+
+@pytest.mark.parametrize(
+    ("release", "python", "majors"),
+    [("6.8.0-generic", "3.10", [12, 13]), ("5.15.148-tegra", "3.10", [12]), ("6.8.12-tegra", "3.12", [13])],
+)
+def test_the_cuda_extra_takes_a_jetsons_own_version_and_elsewhere_leaves_torchs(release, python, majors):
+    project = library("tomllib" if sys.version_info >= (3, 11) else "tomli").loads(
+        (EXAMPLES.parent / "pyproject.toml").read_text()
+    )
+    machine = {"platform_release": release, "python_version": python}
+    needed = map(Requirement, project["project"]["optional-dependencies"]["cuda"])
+    (bindings,) = (each for each in needed if each.name == "cuda-bindings" and each.marker.evaluate(machine))
+    assert [major for major in (12, 13) if f"{major}.9" in bindings.specifier] == majors

@@ -61,9 +61,11 @@ class Pictures:
         head, body = messages.header(stamp_ns, optical), messages.header(stamp_ns, self._body_frame)
         offer("/tf", "tf2_msgs/TFMessage", partial(messages.transform, body, optical, pose))
         infos = camera_infos(replace(rig, optics=None))
-        for side, pixels, info in zip(("left", "right"), (frame.left, frame.right), infos, strict=True):
-            if pixels is not None:
-                offer(f"{name}/{side}/image_rect", IMAGE, partial(messages.image, head, pixels))
+        images = (frame.left if frame.pictured else None, frame.right)
+        for side, pixels, info in zip(("left", "right"), images, infos, strict=True):
+            if pixels is None:
+                continue
+            offer(f"{name}/{side}/image_rect", IMAGE, partial(messages.image, head, pixels))
             if not rig.single:  # a single camera's rig is only nominal
                 offer(f"{name}/{side}/camera_info", INFO, partial(messages.camera_info, head, info))
         if disparity := view.disparity:

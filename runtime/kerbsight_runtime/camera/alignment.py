@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kerbsight_runtime.camera.drift import DriftWatch
 from kerbsight_runtime.camera.health import SURE_LEAD, Pair, ViewHealth, band_rows, forward_evidence
+from kerbsight_runtime.camera.rectified import comes_rectified
 from kerbsight_runtime.camera.rectify import NO_DRIFT, Drift, Rectifier
 from kerbsight_runtime.rig import StereoRig
+
+RETRY_FRAMES = 10  # between looks at views that show too little to tell whether they come rectified
 
 
 @dataclass(frozen=True)
@@ -19,24 +23,38 @@ class Alignment:
     drift: Drift = NO_DRIFT
     excess_px: float | None = None  # a slip that is too large to correct
     crossed: bool = False  # the source's first view is the right one
+    rectified: bool = False  # the views come rectified, so the calibration's lenses are left out
 
 
 class Aligner:
-    """A rectifier that also finds the order of the views and follows their vertical drift."""
+    """A rectifier that also finds the views' order and whether they are raw, and follows their drift."""
 
     def __init__(
         self, rig: StereoRig, max_disparity: int = 128, correct_drift: bool = True, backend: str = "auto"
     ) -> None:
+        self._rig = rig
+        self._backend = backend
         self.rectifier = Rectifier(rig, backend)
         self.alignment = Alignment()
         self._watch = DriftWatch(rig.size, max_disparity) if correct_drift else None
         self._order_known = not rig.right_first
+        bent = any(rig.raw.left.distortion) or rig.raw.left != rig.raw.right
+        self._frames_to_look = (
+            0 if rig.optics and bent else None
+        )  # None once it is known whether they are raw
 
     def __call__(self, first: np.ndarray, second: np.ndarray, known: Alignment | None = None) -> Pair:
         """The rectified left and right view. `known` is what a recorded run used for this frame."""
+        before = self.alignment
         if known:
             self.alignment = known
-        elif not self._order_known:
+        elif self._frames_to_look is not None:
+            self._find_whether_raw(first, second)
+        if self.alignment.rectified and not before.rectified and self._rig.standard:
+            self.rectifier = Rectifier(
+                replace(self._rig, optics=None).for_frames(self._rig.raw.size), self._backend
+            )
+        if not (known or self._order_known):
             self._find_order(first, second)
         views = (second, first) if self.alignment.crossed else (first, second)
         return self.rectifier(*views, self.alignment.drift)
@@ -61,6 +79,18 @@ class Aligner:
         return self.rectifier(
             left, right, self.alignment.drift, band_rows(self.rectifier.rig.size[1]).ravel()
         )
+
+    def _find_whether_raw(self, first: np.ndarray, second: np.ndarray) -> None:
+        if self._frames_to_look:
+            self._frames_to_look -= 1
+            return
+        rectified = comes_rectified(self._rig, self.rectifier.checked(first), self.rectifier.checked(second))
+        self._frames_to_look = RETRY_FRAMES if rectified is None else None
+        self.alignment = replace(self.alignment, rectified=bool(rectified))
+        if rectified and self._rig.standard:
+            logging.getLogger("kerbsight").warning(
+                "the views come rectified, so their lenses are not undone again"
+            )
 
     def _find_order(self, first: np.ndarray, second: np.ndarray) -> None:
         """Find which view is the left one. A calibration stored right, then left, does not tell."""

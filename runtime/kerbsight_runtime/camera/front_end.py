@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
+from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.camera.alignment import Aligner, Alignment
 from kerbsight_runtime.camera.health import Pair, ViewHealth
+from kerbsight_runtime.camera.skew import Deskewed, Deskewer
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.types.faults import MISALIGNED, Fault
+from kerbsight_runtime.types.faults import MISALIGNED, RECTIFIED_TWICE, SKEW, Fault
+from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.results import Disparity
 
 
 class FrontEnd:
-    """Rectifies one camera's pairs, checks their health and corrects their drift.
+    """Rectifies one camera's pairs, checks their health, and corrects their skew and drift.
 
     Without a rig, the pairs must come rectified. `sees_ground` says that something near is always in view.
     """
@@ -27,9 +34,17 @@ class FrontEnd:
         backend: str = "auto",
         metrics: Metrics | None = None,
     ) -> None:
-        self._aligner = Aligner(rig, max_disparity, correct_drift, backend) if rig else None
+        self._rig = rig
+        self._sees_ground = sees_ground
+        self._make_aligner = partial(
+            Aligner, max_disparity=max_disparity, correct_drift=correct_drift, backend=backend
+        )
+        self._aligner = self._make_aligner(rig) if rig else None
         self._health = self._aligner.health(sees_ground) if self._aligner else ViewHealth(sees_ground)
         self._metrics = metrics or Metrics()
+        self._reduction = 1
+        self._deskewer: Deskewer | None = None
+        self._deskewed: Deskewed | None = None  # the last pair, if it had a skew
 
     @property
     def alignment(self) -> Alignment:
@@ -42,20 +57,54 @@ class FrontEnd:
         return self._aligner.rectifier.unseen if self._aligner else None
 
     def __call__(
-        self, left: np.ndarray, right: np.ndarray, recorded: Alignment | None = None
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        recorded: Alignment | None = None,
+        frame: Frame | None = None,
     ) -> tuple[Pair, tuple[Fault, ...]]:
-        """The rectified pair and its faults. A `recorded` alignment is used in place of measuring one."""
+        """The rectified pair and its faults. A `recorded` alignment is used in place of measuring one.
+
+        `frame` is the one that the views are from, with their skew and reduction.
+        """
         raw = left, right
+        if self._rig and frame and frame.reduction != self._reduction:
+            self._reduction = frame.reduction
+            self._aligner = self._make_aligner(self._rig.for_frames(image_size(left)))
+            self._health = self._aligner.health(self._sees_ground)
         with self._metrics.timing("rectify"):
             pair = self._aligner(left, right, recorded) if self._aligner else raw
+        if self.alignment.rectified and self._rig and not self._rig.standard:
+            return pair, (RECTIFIED_TWICE,)
+        together = self._deskew(pair, frame)
         with self._metrics.timing("health"):
-            faults = self._health(*pair, raw)
-            if self._aligner and not faults and recorded is None:
-                pair = self._aligner.correct_drift(raw, pair)
+            faults = self._health(*together, raw)
+            if not faults and self._deskewed and not self._deskewed.usable:
+                faults = (SKEW,)
+            watched = self._aligner and not faults and recorded is None
+            corrected = self._aligner.correct_drift(raw, together) if self._aligner and watched else together
+        if corrected is not together:
+            together = self._deskew((pair[0], corrected[1]), frame)
+        if self._deskewer and self._deskewed:
+            self._deskewer.keep(self._deskewed)
         if not faults and self.alignment.excess_px is not None:
             faults = (MISALIGNED,)
-        return pair, faults
+        return together, faults
+
+    def trusted(self, disparity: Disparity) -> Disparity:
+        """The last pair's disparity, without what its skew leaves in doubt."""
+        return self._deskewed.trusted(disparity, self._rig) if self._deskewed and self._rig else disparity
 
     def check_single(self, view: np.ndarray) -> tuple[Fault, ...]:
         """The faults of a single camera's view, which is not rectified."""
         return self._health(view, None)
+
+    def _deskew(self, pair: Pair, frame: Frame | None) -> Pair:
+        self._deskewed = None
+        if not (self._rig and frame and frame.skew):
+            return pair
+        skew = replace(frame.skew, offset_ns=-frame.skew.offset_ns) if self.alignment.crossed else frame.skew
+        self._deskewer = self._deskewer or Deskewer(self._rig)
+        with self._metrics.timing("skew"):
+            self._deskewed = self._deskewer(pair, frame.captured_ns, skew)
+        return self._deskewed.pair

@@ -41,10 +41,16 @@ class Rectifier:
         self, left: np.ndarray, right: np.ndarray, drift: Drift = NO_DRIFT, rows: Rows = ALL
     ) -> Pair:
         """The rectified pair. Where there are lenses to undo, `rows` limits it to those rows."""
-        return self._remap(self._checked(left), self._left, rows), self.right(right, drift, rows)
+        return self._remap(self.checked(left), self._left, rows), self.right(right, drift, rows)
+
+    def left(self, view: np.ndarray, nearest: bool = False) -> np.ndarray:
+        """The left view alone. Depth takes the `nearest` pixel, since a blend of two surfaces is neither."""
+        if not (nearest and self._left):
+            return self._remap(self.checked(view), self._left, ALL)
+        return cv2.remap(self.checked(view), *self._left, cv2.INTER_NEAREST)
 
     def right(self, view: np.ndarray, drift: Drift, rows: Rows = ALL) -> np.ndarray:
-        self._checked(view)
+        self.checked(view)
         if self._right is None and drift != NO_DRIFT:  # drift alone is a shear, which needs no table
             moved = np.empty(view.shape, np.uint8)
             _views.shear(packed(view), *self._slopes(drift), moved)
@@ -57,7 +63,8 @@ class Rectifier:
     def _remap(self, view: np.ndarray, maps: Maps | None, rows: Rows) -> np.ndarray:
         return self._on_gpu(view, maps) if self._on_gpu and maps and rows is ALL else _remap(view, maps, rows)
 
-    def _checked(self, view: np.ndarray) -> np.ndarray:
+    def checked(self, view: np.ndarray) -> np.ndarray:
+        """The view, if it is of the calibration's size."""
         if image_size(view) != self._raw.size:
             sizes = size_text(image_size(view)), size_text(self._raw.size)
             raise InputError("a view of {} does not fit a calibration for {}".format(*sizes))

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.camera.depth import DepthFrontEnd
 from kerbsight_runtime.camera.front_end import FrontEnd
 from kerbsight_runtime.loop.cycle import CameraInput
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
@@ -15,7 +19,7 @@ from kerbsight_runtime.reid.places import GroundPlaneLocator
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.types.faults import MISALIGNED, STEREO_FAILED
-from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.frame import Frame, blank_view
 from kerbsight_runtime.types.protocols import Source
 from kerbsight_runtime.types.results import Disparity
 
@@ -27,7 +31,7 @@ class CameraResult:
     camera: Camera
     scan: ObstacleScan
     frame: Frame | None = None  # rectified; None if the camera stalled
-    disparity: Disparity | None = None  # None unless there are two healthy views
+    disparity: Disparity | None = None  # None unless there are two healthy views, or sound depth
     healthy: bool = False  # the left view is fit for a model
 
 
@@ -38,7 +42,7 @@ class Camera:
     index: int
     source: Source
     front_end: FrontEnd
-    matcher: StereoMatcher | NetworkMatcher
+    matcher: StereoMatcher | NetworkMatcher | None  # None for a depth camera
     obstacle_detector: ObstacleDetector
     metrics: Metrics
     locator: GroundPlaneLocator | None = None  # places a single camera's objects
@@ -49,6 +53,10 @@ class Camera:
         """The rig of the rectified frames."""
         return self.obstacle_detector.rig
 
+    @cached_property
+    def depth_front_end(self) -> DepthFrontEnd:
+        return DepthFrontEnd(self.rig, self.obstacle_detector.vehicle.kind == "ground")
+
     def measure(self, given: CameraInput) -> CameraResult:
         frame = given.frame
         blind = self.obstacle_detector.blind
@@ -57,19 +65,23 @@ class Camera:
         if self.rig.single:
             self.warn_once("gives one view, so it measures no depth and its sectors are unknown")
             faults = self.front_end.check_single(frame.left)
-            return CameraResult(self, blind(*faults), frame, healthy=not faults)
+            return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
+        if frame.depth is not None:
+            return self._measure_depth(given, frame, frame.depth)
+        if self.matcher is None:
+            raise InputError(f"{self.source.name}: gave no depth, but its rig is a depth camera's")
         if frame.right is None:
             raise InputError(
                 f"{self.source.name}: gave one view, but its rig is a stereo pair's; "
                 "for a single camera, use StereoRig.single_camera"
             )
 
-        (left, right), faults = self.front_end(frame.left, frame.right, given.alignment)
+        (left, right), faults = self.front_end(frame.left, frame.right, given.alignment, frame)
         frame = replace(frame, left=left, right=right, jpegs=())
         if MISALIGNED in faults:
             self.warn_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
-        if faults:
-            return CameraResult(self, blind(*faults), frame)
+        if faults or given.faults:
+            return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
         try:
             with self.metrics.timing("stereo"):
                 on_device = frame.views(on_gpu=self.matcher.backend != "cpu")
@@ -79,9 +91,22 @@ class Camera:
                 raise
             self.warn_once(f"stereo failed: {error}")
             return CameraResult(self, blind(STEREO_FAILED), frame, healthy=True)
+        disparity = self.front_end.trusted(disparity)
         with self.metrics.timing("survey"):
             scan = self.obstacle_detector(disparity, left, right, given.state)
         return CameraResult(self, scan, frame, disparity, healthy=True)
+
+    def _measure_depth(self, given: CameraInput, frame: Frame, depth: np.ndarray) -> CameraResult:
+        with self.metrics.timing("depth"):
+            frame, disparity, faults = self.depth_front_end(frame, depth)
+        if faults or given.faults:
+            scan = self.obstacle_detector.blind(*given.faults, *faults)
+            return CameraResult(self, scan, frame, healthy=frame.pictured)
+        # A frozen or dark image would mislead visual odometry.
+        left = frame.left if frame.pictured else blank_view(disparity.valid.shape)
+        with self.metrics.timing("survey"):
+            scan = self.obstacle_detector(disparity, left, left, given.state)
+        return CameraResult(self, scan, frame, disparity, healthy=frame.pictured)
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:

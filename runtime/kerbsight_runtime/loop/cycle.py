@@ -16,7 +16,7 @@ class CameraInput:
     """One camera's frame, or the reason why it has none."""
 
     frame: Frame | None  # as the source gave it
-    faults: tuple[Fault, ...] = ()  # why there is no frame
+    faults: tuple[Fault, ...] = ()  # why there is no frame, or why it does not count
     state: VehicleState | None = None  # at the frame's capture
     alignment: Alignment | None = None  # None until the front end has had the frame
 

@@ -11,6 +11,7 @@ from typing import IO, cast
 import numpy as np
 from mcap.writer import CompressionType, Writer
 
+from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.calibration import rig_from_document
 from kerbsight_runtime.calibration.ros import camera_infos
 from kerbsight_runtime.loop.cycle import CycleInput
@@ -24,12 +25,21 @@ from kerbsight_runtime.recording.format import (
     FrameRecord,
     Setup,
 )
+from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.types.scene_json import scene_to_json
+from kerbsight_runtime.vehicle import Mount
 
 CHUNK_BYTES = 4 * 2**20
 SIDES = ("left", "right")
+TF_STATIC = "/tf_static"
+# rosbag2 plays a topic as it was offered, and tf listens only to one that is kept for late subscribers.
+LATCHED = {
+    "offered_qos_profiles": "- {history: 1, depth: 16, reliability: 1, durability: 1, "
+    "deadline: {sec: 0, nsec: 0}, lifespan: {sec: 0, nsec: 0}, liveliness: 1, "
+    "liveliness_lease_duration: {sec: 0, nsec: 0}, avoid_ros_namespace_conventions: false}"
+}
 
 
 class Spool:
@@ -68,7 +78,8 @@ class RecordingFile:
         self._writer.start(profile="ros2", library="kerbsight")
         self._schemas: dict[str, int] = {}
         self._channels: dict[str, int] = {}
-        self._infos = [camera_infos(rig_from_document(path, each.rig)) for each in setup.cameras]
+        self._rigs = [rig_from_document(path, each.rig) for each in setup.cameras]
+        self._poses: dict[str, np.ndarray] = {}  # of the optical frames that /tf_static has
 
     def add(self, cycle: CycleInput, scene: Scene) -> None:
         stamp_ns = cycle.captured_ns + self._epoch_ns
@@ -83,6 +94,7 @@ class RecordingFile:
             )
             for camera, given in enumerate(cycle.cameras)
         ]
+        self._put_poses(stamp_ns, cycle, scene)
         if cycle.state:
             measured_ns = cycle.state.measured_ns + self._epoch_ns
             self._put("/vehicle/twist", stamp_ns, messages.twist(measured_ns, cycle.state))
@@ -105,29 +117,81 @@ class RecordingFile:
             os.fsync(self._disk.fileno())
 
     def _put_frame(self, camera: int, frame: Frame) -> FrameRecord:
-        stamp_ns, topics = frame.captured_ns + self._epoch_ns, []
-        parts: list[bytes | np.ndarray] = [*frame.jpegs] or [frame.left]
-        if frame.right is not None and not frame.jpegs:
-            parts.append(frame.right)
-        for side, part in enumerate(parts):
-            name = f"camera{camera}/{SIDES[side]}" if len(parts) == 2 else f"camera{camera}"
-            frame_id = f"{name.replace('/', '_')}_optical"
-            if len(parts) == 2 and f"/{name}/camera_info" not in self._channels:
-                info = messages.camera_info(stamp_ns, frame_id, self._infos[camera][side])
-                self._put(f"/{name}/camera_info", stamp_ns, info)
+        stamp_ns = frame.captured_ns + self._epoch_ns
+        rig = self._rigs[camera]
+        if frame.reduction > 1 and not frame.jpegs:
+            rig = rig.for_frames(image_size(frame.left))
+        topics = []
+        for side, (name, part) in enumerate(_parts(camera, frame).items()):
+            frame_id = _frame_id(camera, name)
+            if "/" in name and f"/{name}/camera_info" not in self._channels:
+                info = camera_infos(rig)[side if frame.depth is None else 0]
+                self._put(f"/{name}/camera_info", stamp_ns, messages.camera_info(stamp_ns, frame_id, info))
             if isinstance(part, bytes):
                 topic, message = f"/{name}/image_raw/compressed", messages.jpeg(stamp_ns, frame_id, part)
             else:
                 topic, message = f"/{name}/image_raw", messages.image(stamp_ns, frame_id, part)
             self._put(topic, stamp_ns, message)
             topics.append(topic)
-        layout = frame.layout if frame.jpegs else "mono"
-        return FrameRecord(captured_ns=frame.captured_ns, index=frame.index, topics=topics, layout=layout)
+        return FrameRecord.model_validate(
+            {
+                "captured_ns": frame.captured_ns,
+                "index": frame.index,
+                "topics": topics,
+                "layout": frame.layout if frame.jpegs else "mono",
+                "depth": frame.depth is not None,
+                "skew": frame.skew,
+                "reduction": frame.reduction,
+            }
+        )
+
+    def _put_poses(self, stamp_ns: int, cycle: CycleInput, scene: Scene) -> None:
+        """Each camera's mount or, without one, its first pose over the ground. One message holds them all."""
+        known = len(self._poses)
+        for view in scene.views:
+            mount = self._setup.cameras[view.camera].mount or view.pose
+            frame = cycle.cameras[view.camera].frame
+            if frame and mount and (mount != Mount() or self._setup.cameras[view.camera].mount):
+                for name in _parts(view.camera, frame):
+                    if (frame_id := _frame_id(view.camera, name)) not in self._poses:
+                        self._poses[frame_id] = _pose(mount, self._rigs[view.camera], name.endswith("right"))
+        if len(self._poses) > known:
+            self._put(TF_STATIC, stamp_ns, messages.transforms(stamp_ns, self._poses))
 
     def _put(self, topic: str, stamp_ns: int, message: messages.Message) -> None:
         if message.kind not in self._schemas:
             name, text = message.kind.replace("/", "/msg/"), messages.definition(message.kind)
             self._schemas[message.kind] = self._writer.register_schema(name, "ros2msg", text.encode())
         if topic not in self._channels:
-            self._channels[topic] = self._writer.register_channel(topic, "cdr", self._schemas[message.kind])
+            metadata = LATCHED if topic == TF_STATIC else {}
+            self._channels[topic] = self._writer.register_channel(
+                topic, "cdr", self._schemas[message.kind], metadata
+            )
         self._writer.add_message(self._channels[topic], stamp_ns, message.data, stamp_ns)
+
+
+def _parts(camera: int, frame: Frame) -> dict[str, bytes | np.ndarray]:
+    """What is stored of a frame, by the name of its topic."""
+    name = f"camera{camera}"
+    if frame.depth is not None:
+        return {f"{name}/depth": frame.depth, **({f"{name}/color": frame.left} if frame.pictured else {})}
+    parts: list[bytes | np.ndarray] = [*frame.jpegs] or [
+        x for x in (frame.left, frame.right) if x is not None
+    ]
+    return (
+        {name: parts[0]}
+        if len(parts) == 1
+        else {f"{name}/{x}": part for x, part in zip(SIDES, parts, strict=True)}
+    )
+
+
+def _frame_id(camera: int, name: str) -> str:
+    """Depth and its image share one frame."""
+    return f"{name.replace('/', '_') if name.endswith(SIDES) else f'camera{camera}'}_optical"
+
+
+def _pose(mount: Mount, rig: StereoRig, right: bool) -> np.ndarray:
+    """A raw view's optical frame in the body frame, as 3×4. The mount is that of the rectified left view."""
+    turn = mount.optical_to_body
+    rectifying = np.reshape((rig.raw.right if right else rig.raw.left).rotation, (3, 3))
+    return np.column_stack([turn @ rectifying, mount.position_m + right * rig.baseline_m * turn[:, 0]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from kerbsight_runtime.camera.alignment import Alignment
 from kerbsight_runtime.loop.cycle import InferenceRecord
 from kerbsight_runtime.reid.places import GroundPlaneLocator
 from kerbsight_runtime.sources.pixels import decode_compressed
-from kerbsight_runtime.types.frame import Layout
+from kerbsight_runtime.types.frame import Layout, Skew
 from kerbsight_runtime.types.optics import Size
 from kerbsight_runtime.vehicle import Mount, VehicleState
 
@@ -37,6 +37,7 @@ class CameraSetup(Stored):
     period_ns: int = Field(gt=0)
     body_png: str | None = None  # the mask, in Base64
     locator: GroundPlaneLocator | None = Field(default=None, alias="feet")
+    standard: bool = False  # the rig's, which rig.yaml does not hold
 
     def body(self, size: Size) -> np.ndarray | None:
         if self.body_png is None:
@@ -64,6 +65,9 @@ class FrameRecord(Stored):
     index: int
     topics: list[str] = Field(min_length=1, max_length=2)
     layout: Layout
+    depth: bool = False  # the first topic is depth, and any second one its image
+    skew: Skew | None = None
+    reduction: Literal[1, 2, 4, 8] = 1
 
 
 class CameraRecord(Stored):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 
 from kerbsight_runtime.base.clock import NS_PER_S
@@ -22,6 +24,10 @@ FIELDS = {
     "geometry_msgs/Vector3Stamped": f"{_HEADER}; geometry_msgs/Vector3 vector",
     "geometry_msgs/Twist": "geometry_msgs/Vector3 linear; geometry_msgs/Vector3 angular",
     "geometry_msgs/TwistStamped": f"{_HEADER}; geometry_msgs/Twist twist",
+    "geometry_msgs/Quaternion": "float64 x; float64 y; float64 z; float64 w",
+    "geometry_msgs/Transform": "geometry_msgs/Vector3 translation; geometry_msgs/Quaternion rotation",
+    "geometry_msgs/TransformStamped": f"{_HEADER}; string child_frame_id; geometry_msgs/Transform transform",
+    "tf2_msgs/TFMessage": "geometry_msgs/TransformStamped[] transforms",
     "sensor_msgs/Image": f"{_HEADER}; uint32 height; uint32 width; string encoding; uint8 is_bigendian; "
     "uint32 step; uint8[] data",
     "sensor_msgs/CompressedImage": f"{_HEADER}; string format; uint8[] data",
@@ -35,15 +41,15 @@ FIELDS = {
     "float32[] intensities",
 }
 BODY_FRAME = "base_link"
+ENCODINGS = {"uint8": "mono8", "uint16": "16UC1", "float32": "32FC1"}  # of images with one channel
 
 
 def definition(kind: str) -> str:
     """The type's text, then that of each type within it."""
     kinds = [kind]
     for each in kinds:
-        kinds += [
-            word for word in dict.fromkeys(FIELDS[each].split()) if word in FIELDS and word not in kinds
-        ]
+        words = dict.fromkeys(FIELDS[each].replace("[]", "").split())
+        kinds += [word for word in words if word in FIELDS and word not in kinds]
     texts = [FIELDS[kind], *(f"MSG: {each}\n{FIELDS[each]}" for each in kinds[1:])]
     return f"\n{'=' * 80}\n".join(texts).replace("; ", "\n") + "\n"
 
@@ -77,8 +83,10 @@ def string(text: str) -> Message:
 
 def image(stamp_ns: int, frame: str, pixels: np.ndarray) -> Message:
     message = _stamped("sensor_msgs/Image", stamp_ns, frame).put("I", *pixels.shape[:2])
-    message.text("mono8" if pixels.ndim == 2 else "bgr8").put("B", 0).put("I", pixels[0].size)
-    return message.blob(np.ascontiguousarray(pixels).reshape(-1).data)
+    message.text(ENCODINGS[pixels.dtype.name] if pixels.ndim == 2 else "bgr8").put("B", 0).put(
+        "I", pixels[0].nbytes
+    )
+    return message.blob(np.ascontiguousarray(pixels).reshape(-1).view(np.uint8).data)
 
 
 def jpeg(stamp_ns: int, frame: str, data: bytes) -> Message:
@@ -89,6 +97,17 @@ def camera_info(stamp_ns: int, frame: str, info: dict[str, Any]) -> Message:
     message = _stamped("sensor_msgs/CameraInfo", stamp_ns, frame).put("I", info["height"], info["width"])
     message.text(info["distortion_model"]).put("I", len(info["d"]))
     return message.put("d", *info["d"], *info["k"], *info["r"], *info["p"]).put("I", *[0] * 6).put("B", 0)
+
+
+def transforms(stamp_ns: int, poses: Mapping[str, np.ndarray]) -> Message:
+    """Each named frame's 3×4 pose in the body frame."""
+    message = Message("tf2_msgs/TFMessage").put("I", len(poses))
+    for child, pose in poses.items():
+        axis = cv2.Rodrigues(pose[:, :3])[0].ravel()
+        angle = float(np.linalg.norm(axis))
+        message.put("I", *divmod(stamp_ns, NS_PER_S)).text(BODY_FRAME).text(child)
+        message.put("d", *pose[:, 3], *(axis * np.sinc(angle / 2 / np.pi) / 2), np.cos(angle / 2))
+    return message
 
 
 def twist(stamp_ns: int, state: VehicleState) -> Message:

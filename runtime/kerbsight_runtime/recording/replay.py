@@ -6,6 +6,7 @@ import json
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kerbsight_runtime.base.clock import NS_PER_S, Clock, SimulatedClock
@@ -15,9 +16,10 @@ from kerbsight_runtime.loop.cycle import CameraInput, CycleInput
 from kerbsight_runtime.recording.format import CYCLE, SCENE, SETUP, CameraRecord, CycleRecord, Setup
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sources.mcap_reader import Entry, read_entries, warn
-from kerbsight_runtime.sources.pixels import decode_message
+from kerbsight_runtime.sources.pairing import Capture
+from kerbsight_runtime.sources.pixels import decode_depth_message, decode_message
 from kerbsight_runtime.sources.playback import Pacer
-from kerbsight_runtime.sources.views import to_views
+from kerbsight_runtime.sources.views import to_frame
 from kerbsight_runtime.types.faults import Fault
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.protocols import EndOfSource, Source
@@ -148,17 +150,21 @@ class Replay:
 def _camera_input(
     camera: RecordedCamera, given: CameraRecord, messages: Mapping[str, Entry], shift_ns: int
 ) -> CameraInput:
+    faults = tuple(map(Fault.of, given.faults))
     if (record := given.frame) is None:
-        return CameraInput(None, tuple(map(Fault.of, given.faults)))
-    stored = [messages[topic].message for topic in record.topics]
-    views = to_views(
-        [decode_message(each) for each in stored], record.layout, camera.name, camera.rig.raw.size
+        return CameraInput(None, faults)
+    captures: list[Capture] = []
+    for message in (messages[topic].message for topic in record.topics):
+        depth = record.depth and not captures
+        decode = partial(decode_depth_message if depth else decode_message, message)
+        jpeg = bytes(message.data) if hasattr(message, "format") else None
+        captures.append(Capture(record.captured_ns + shift_ns, decode, jpeg, depth, record.reduction))
+    reduction = record.reduction if camera.as_recorded else 1  # another scale may want all of a JPEG's detail
+    frame = to_frame(
+        captures, record.index, record.layout, camera.name, camera.rig.raw.size, reduction=reduction
     )
-    jpegs = tuple(bytes(each.data) for each in stored if hasattr(each, "format"))
-    frame = Frame(*views, record.captured_ns + shift_ns, record.index, jpegs, record.layout)
-    return CameraInput(
-        frame, (), _shifted(given.state, shift_ns), given.alignment if camera.as_recorded else None
-    )
+    alignment = given.alignment if camera.as_recorded else None
+    return CameraInput(replace(frame, skew=record.skew), faults, _shifted(given.state, shift_ns), alignment)
 
 
 def _shifted(state: VehicleState | None, shift_ns: int) -> VehicleState | None:

@@ -1,4 +1,4 @@
-"""Where frames come from. A kind of source is a class that takes a SourceRequest, and a line in SOURCES."""
+"""Where frames come from. A kind of source is made from a SourceRequest, and has a line in SOURCES."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from kerbsight_runtime.types.protocols import Source
 SOURCES = {
     "sim": "kerbsight_runtime.sim.source:SimSource",
     "v4l2": "kerbsight_runtime.sources.v4l2:V4l2Source",
-    "csi": "kerbsight_runtime.sources.gstreamer:CsiSource",
+    "csi": "kerbsight_runtime.sources.csi:CsiSource",
     "rtsp": "kerbsight_runtime.sources.gstreamer:RtspSource",
     "rtsps": "kerbsight_runtime.sources.gstreamer:RtspSource",
     "gst": "kerbsight_runtime.sources.gstreamer:GstSource",
-    "ros2": "kerbsight_runtime.sources.ros_topics:RosSource",
+    "ros2": "kerbsight_runtime.sources.ros_topics:ros_source",
+    "realsense": "kerbsight_runtime.sources.realsense:RealSenseSource",
+    "oak": "kerbsight_runtime.sources.oak:OakSource",
 }
 FOLDER = "kerbsight_runtime.sources.folder:FolderSource"
 BAG = "kerbsight_runtime.sources.bag:BagSource"
@@ -54,11 +56,13 @@ def make_source(request: SourceRequest) -> Source:
 
 
 def _kind_of_path(address: str) -> str:
+    from kerbsight_runtime.sources.bag_files import is_bag
+
     path = paths_of(address)[0]
     if not path.exists():
         raise InputError(f"{path}: no such folder or file")
     if path.is_char_device():
         raise InputError(f"{path}: for a camera, write v4l2://{path}")
-    if path.suffix.lower() == ".mcap" or ((path / "metadata.yaml").exists() and any(path.glob("*.mcap"))):
+    if is_bag(path):
         return BAG
     return FOLDER if path.is_dir() else VIDEO

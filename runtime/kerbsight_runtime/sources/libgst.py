@@ -7,6 +7,7 @@ and PyGObject does not reach into a virtual environment.
 from __future__ import annotations
 
 import ctypes
+import platform
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
 from types import SimpleNamespace
@@ -21,6 +22,8 @@ MESSAGE_ERROR = 2
 FORMAT_TIME = 3
 MAP_READ = 1
 NO_TIME = 2**64 - 1
+PROBE_BUFFERS = 1 << 4
+PROBE_OK = 1
 
 
 class Error(ctypes.Structure):
@@ -52,6 +55,13 @@ class MapInfo(ctypes.Structure):
     )
 
 
+class ProbeInfo(ctypes.Structure):
+    _fields_ = (("type", c_int), ("id", ctypes.c_ulong), ("data", POINTER(Buffer)))
+
+
+Probe = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(ProbeInfo), c_void_p)  # of a pad, its item and user data
+ElementAdded = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_void_p, c_void_p)  # the third is the element
+
 _P, _ERROR_OUT = c_void_p, POINTER(POINTER(Error))
 # The result, then the arguments. The app library brings the core and GLib with it.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -82,6 +92,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gst_buffer_unmap": (None, _P, POINTER(MapInfo)),
     "gst_mini_object_unref": (None, _P),
     "gst_object_unref": (None, _P),
+    "gst_element_get_static_pad": (_P, _P, c_char_p),
+    "gst_pad_get_current_caps": (_P, _P),
+    "gst_pad_add_probe": (ctypes.c_ulong, _P, c_int, Probe, _P, _P),
+    "gst_mini_object_get_qdata": (_P, _P, c_uint),
+    "gst_buffer_new_allocate": (_P, _P, c_size_t, _P),
+    "gst_buffer_fill": (c_size_t, _P, c_size_t, c_char_p, c_size_t),
+    "gst_app_src_push_buffer": (c_int, _P, _P),
+    "g_quark_from_string": (c_uint, c_char_p),
+    "g_signal_connect_data": (ctypes.c_ulong, _P, c_char_p, ElementAdded, _P, _P, c_int),
     "g_object_get": (None, _P, c_char_p, _P, _P),
     "g_error_free": (None, _P),
     "g_free": (None, _P),
@@ -108,6 +127,17 @@ def has_element(name: str) -> bool:
     if factory := gst().element_factory_find(name.encode()):
         gst().object_unref(factory)
     return bool(factory)
+
+
+def divert_c_stdout() -> None:
+    """Send what C libraries print to stderr. NVIDIA's elements print as they work, which would spoil JSON.
+
+    Python writes to the descriptor itself, and is not affected.
+    """
+    if platform.libc_ver()[0] == "glibc":  # which allows its streams to be assigned
+        libc = ctypes.CDLL(None)
+        libc.fflush(None)
+        c_void_p.in_dll(libc, "stdout").value = c_void_p.in_dll(libc, "stderr").value
 
 
 def take_message(error: ctypes._Pointer[Error]) -> str:

@@ -40,7 +40,8 @@ class FileOptions(ViewOptions):
 
 
 class PairOptions(ViewOptions):
-    max_skew_ms: float = Field(default=2, gt=0, le=1000)
+    max_skew_ms: float | None = Field(default=None, gt=0, le=1000)
+    triggered: bool = False  # both sensors expose together, whatever their time stamps say
 
 
 class LiveOptions(PairOptions):

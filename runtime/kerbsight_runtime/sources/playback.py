@@ -5,12 +5,12 @@ from __future__ import annotations
 import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from kerbsight_runtime.base.clock import Clock
-from kerbsight_runtime.sources.views import Views
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.protocols import EndOfSource
 
@@ -28,14 +28,19 @@ class Playback(ABC):
     def __init__(self, offsets_ns: Sequence[int]) -> None:
         """`offsets_ns` rise from 0, one for each frame."""
         self._offsets_ns = offsets_ns
+        self._start_ns: int | None = None  # the first frame's time on the clock
 
     @abstractmethod
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The left and right view of one frame."""
 
+    def frame(self, index: int) -> Frame:
+        """One frame, whose time is yet to be set. A source that has more than views overrides this."""
+        return Frame(*self.load(index), 0, index)
+
     def open(self, clock: Clock) -> None:
         self._clock = clock
-        self._start_ns: int | None = None
+        self._start_ns = None
         self._next = 0
 
     def read(self, deadline_ns: int) -> Frame:
@@ -47,13 +52,13 @@ class Playback(ABC):
             index = max(
                 index, bisect.bisect_right(self._offsets_ns, self._clock.now_ns() - self._start_ns) - 1
             )
-        left, right = self.load(index)
+        frame = self.frame(index)
         if self._start_ns is None:
             self._start_ns = self._clock.now_ns()
         captured_ns = self._start_ns + self._offsets_ns[index]
         self._clock.sleep_until(captured_ns)
         self._next = index + 1
-        return Frame(left, right, captured_ns, index)
+        return replace(frame, captured_ns=captured_ns)
 
     def close(self) -> None:
         self._next = len(self._offsets_ns)
@@ -93,15 +98,15 @@ class Stream(ABC):
     live = False
 
     @abstractmethod
-    def frames(self) -> Generator[tuple[int, tuple[int, Callable[[], Views]]], None, None]:
-        """Each frame's time, its index, and a function that decodes it."""
+    def frames(self) -> Generator[tuple[int, Callable[[], Frame]], None, None]:
+        """Each frame's time in the file, and a function that decodes it."""
 
     def open(self, clock: Clock) -> None:
         self._pacer = Pacer(self.frames(), clock)
 
     def read(self, deadline_ns: int) -> Frame:
-        captured_ns, (index, decode) = self._pacer.next()
-        return Frame(*decode(), captured_ns, index)
+        captured_ns, decode = self._pacer.next()
+        return replace(decode(), captured_ns=captured_ns)
 
     def close(self) -> None:
         self._pacer.close()

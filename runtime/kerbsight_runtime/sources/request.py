@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.passwords import without_passwords
-from kerbsight_runtime.calibration import Hints, load_rig, load_single
+from kerbsight_runtime.calibration import Hints, load_depth, load_rig, load_single
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.frame import Layout
 from kerbsight_runtime.types.optics import Size
@@ -24,6 +24,7 @@ class SourceRequest:
     vehicle: Vehicle = field(default_factory=Vehicle)
     hints: Hints = field(default_factory=Hints)
     calibrating: bool = False  # the frames are wanted in order to make a calibration
+    scale: float = 1.0  # at which the loop will use a stereo pair's views
 
     @property
     def name(self) -> str:
@@ -56,3 +57,11 @@ class SourceRequest:
                 "or make one with kerbsight calibrate"
             )
         return load_rig(path, size, left_folder, self.hints)
+
+    def depth_rig(self, size: Size | None, default: Path | None = None) -> StereoRig:
+        """The same for depth images."""
+        if self.calibrating:
+            raise InputError(f"{self.name}: gives depth, and a stereo calibration needs two views")
+        if (path := self.calibration or default) is None:
+            raise InputError(f"{self.name}: depth needs its camera's lens; name a calibration with --calib")
+        return load_depth(path, size, self.hints)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import errno
+import logging
 import re
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from typing import Annotated, Literal
@@ -16,13 +19,15 @@ from kerbsight_runtime.base.addresses import options_of
 from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.sources import videodev as v
+from kerbsight_runtime.sources.hardware_jpeg import HardwareJpeg, has_hardware_jpeg
 from kerbsight_runtime.sources.live import FPS_TOLERANCE, LiveSource, check_mode
 from kerbsight_runtime.sources.options import SensorOptions
 from kerbsight_runtime.sources.pairing import Capture
-from kerbsight_runtime.sources.pixels import decode_compressed, decode_pixels
+from kerbsight_runtime.sources.pixels import DamagedImage, decode_compressed, decode_pixels
 from kerbsight_runtime.sources.request import SourceRequest
 from kerbsight_runtime.sources.v4l2_modes import captures_video, list_modes
 from kerbsight_runtime.sources.views import whole_size
+from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.optics import Size
 
 # In the order of choice: what needs no decoding and loses nothing comes first.
@@ -34,8 +39,9 @@ FORMATS = {
     "RGB3": "rgb8",
     "GREY": "mono8",
     "MJPG": "jpeg",
-    "Y16": "mono16",
+    **dict.fromkeys(("Y16", "Y12", "Y10"), "mono16"),
 }
+INTERLEAVED = "Y8I"  # a RealSense's infrared pair. It is given side by side, and only if it is asked for
 ALIASES = {"MJPEG": "MJPG", "YUY2": "YUYV", "GRAY": "GREY"}
 BUFFERS = 4
 CAPTURE = v.V4L2_BUF_TYPE_VIDEO_CAPTURE
@@ -44,11 +50,12 @@ CAPTURE = v.V4L2_BUF_TYPE_VIDEO_CAPTURE
 class V4l2Options(SensorOptions):
     format: (
         Annotated[
-            Literal["YUYV", "UYVY", "NV12", "BGR3", "RGB3", "GREY", "MJPG", "Y16"],
+            Literal["YUYV", "UYVY", "NV12", "BGR3", "RGB3", "GREY", "MJPG", "Y16", "Y12", "Y10", "Y8I"],
             BeforeValidator(lambda word: ALIASES.get(word.upper(), word.upper())),
         ]
         | None
     ) = None
+    decoder: Literal["auto", "cpu"] = "auto"  # of MJPEG
 
 
 class V4l2Source(LiveSource):
@@ -60,6 +67,10 @@ class V4l2Source(LiveSource):
             raise InputError(
                 f"{request.name}: expected v4l2:///dev/video0, or two devices with a comma between"
             )
+        if self._options.format == INTERLEAVED:
+            self._options.layout = self._options.layout or "side-by-side"
+        self._hardware: HardwareJpeg | None = None
+        self._hardware_wanted = self._options.decoder == "auto"
         super().__init__(request, paths, self._options)
         if self.view_size and not self._options.size:
             self._options.size = whole_size(self.view_size, self.layout)
@@ -74,6 +85,45 @@ class V4l2Source(LiveSource):
             }
             raise OSError(f"{device}: {error.strerror}{hints.get(error.errno or 0, '')}") from error
 
+    def decode(self, captures: Sequence[Capture], index: int) -> Frame:
+        jpegs = [each.jpeg for each in captures if each.jpeg is not None]
+        if jpegs and self._hardware_wanted:
+            try:
+                captures = self._decoded_in_hardware(captures, jpegs)
+            except DamagedImage:
+                raise
+            except (OSError, InputError) as error:
+                logging.getLogger("kerbsight").warning(
+                    "%s: the CPU decodes its MJPEG, since the hardware failed: %s", self.name, error
+                )
+                self._close_hardware()
+        for mode in list(self.status.modes.values()) if jpegs else ():
+            mode["decoder"] = "hardware" if self._hardware else "cpu"
+        return super().decode(captures, index)
+
+    def close(self) -> None:
+        super().close()
+        self._close_hardware()
+
+    def _decoded_in_hardware(self, captures: Sequence[Capture], jpegs: Sequence[bytes]) -> Sequence[Capture]:
+        """They lose their JPEGs: the CPU decodes those to other pixels, so a replay would differ."""
+        if self._hardware is None:
+            self._hardware_wanted = has_hardware_jpeg()
+            if not self._hardware_wanted:
+                return captures
+            self._hardware = HardwareJpeg(jpegs[0], self.reduction)
+        images = [self._hardware(jpeg) for jpeg in jpegs]
+        return [
+            replace(each, decode=image.view, jpeg=None, reduction=self.reduction)
+            for each, image in zip(captures, images, strict=True)
+        ]
+
+    def _close_hardware(self) -> None:
+        if self._hardware:
+            self._hardware.close()
+        self._hardware = None
+        self._hardware_wanted = False
+
 
 _NO_BANDWIDTH = "; USB lacks the bandwidth, so try format=MJPG or another port"
 
@@ -84,12 +134,14 @@ class V4l2Device:
         with ExitStack() as held:
             self._node = held.enter_context(closing(v.Node(path)))
             self._check_kind()
+            self._views_across = 2 if wanted.format == INTERLEAVED else 1
             self._format = self._set_format()
-            size, fps = (self._format.width, self._format.height), self._set_rate()
+            size = self._format.width * self._views_across, self._format.height
+            fps = self._set_rate()
             check_mode(path, wanted, size, fps)
             name = v.fourcc_name(self._format.pixelformat)
             self.mode: dict[str, object] = {"size": size, "fps": fps, "format": name, **self._set_controls()}
-            self._encoding = FORMATS[name]
+            self._encoding = "y8i" if name == INTERLEAVED else FORMATS[name]
             asked = v.v4l2_requestbuffers(count=BUFFERS, type=CAPTURE, memory=v.V4L2_MEMORY_MMAP)
             self._maps = []
             for index in range(self._node.ioctl(v.VIDIOC_REQBUFS, asked).count):
@@ -132,7 +184,10 @@ class V4l2Device:
 
     def _set_format(self) -> v.v4l2_format:
         current = self._node.ioctl(v.VIDIOC_G_FMT, v.v4l2_format(type=CAPTURE))
-        width, height = self._wanted.size or (current.width, current.height)
+        wanted = self._wanted.size
+        width, height = (
+            (wanted[0] // self._views_across, wanted[1]) if wanted else (current.width, current.height)
+        )
         name = self._wanted.format or self._choose_format((width, height), v.fourcc_name(current.pixelformat))
         asked = v.v4l2_format(
             type=CAPTURE, width=width, height=height, pixelformat=v.fourcc(name), field=v.V4L2_FIELD_NONE

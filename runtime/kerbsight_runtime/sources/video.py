@@ -19,7 +19,8 @@ from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.sources.options import FileOptions, path_options, paths_of
 from kerbsight_runtime.sources.playback import Stream
 from kerbsight_runtime.sources.request import SourceRequest
-from kerbsight_runtime.sources.views import Views, to_views
+from kerbsight_runtime.sources.views import to_views
+from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.optics import Size
 
 
@@ -36,12 +37,11 @@ class VideoSource(Stream):
             raise InputError(f"{self.name}: does not state one frame rate; add ?fps=N to the address")
         self.period_ns = round(NS_PER_S / (options.fps or rates[0]))
         with closing(self.frames()) as frames:
-            _, (_, decode) = next(frames)
-        left, right = decode()
-        self.rig = request.rig(image_size(left), right is not None)
-        self._size = image_size(left)
+            first = next(frames)[1]()
+        self._size = image_size(first.left)
+        self.rig = request.rig(self._size, first.right is not None)
 
-    def frames(self) -> Generator[tuple[int, tuple[int, Callable[[], Views]]], None, None]:
+    def frames(self) -> Generator[tuple[int, Callable[[], Frame]], None, None]:
         with ExitStack() as held:
             videos, time_ns = [_open(path, held) for path in self._paths], -self.period_ns
             for index in itertools.count():
@@ -50,12 +50,15 @@ class VideoSource(Stream):
                     break
                 stamp_ns = round(videos[0].get(cv2.CAP_PROP_POS_MSEC) * 1000) * 1000
                 time_ns = stamp_ns if self._own_times and stamp_ns > time_ns else time_ns + self.period_ns
-                yield time_ns, (index, partial(to_views, images, self._layout, self.name, self._size))
+                yield time_ns, partial(self._frame, images, index)
             if index == 0:
                 raise InputError(f"{self.name}: holds no frame that can be decoded")
             # Some containers only estimate their count.
             if images or videos[0].get(cv2.CAP_PROP_FRAME_COUNT) > 1.02 * index + 2:
                 logging.getLogger("kerbsight").warning("%s: ends early, after %d frames", self.name, index)
+
+    def _frame(self, images: list[np.ndarray], index: int) -> Frame:
+        return Frame(*to_views(images, self._layout, self.name, self._size), 0, index)
 
 
 def _open(path: Path, held: ExitStack) -> cv2.VideoCapture:
@@ -72,5 +75,5 @@ def _open(path: Path, held: ExitStack) -> cv2.VideoCapture:
         cv2.utils.logging.setLogLevel(level)
     held.callback(video.release)
     if not video.isOpened():
-        raise InputError(f"{path}: not a video that can be read, nor a folder of frames or an .mcap file")
+        raise InputError(f"{path}: not a video that can be read, nor a folder of frames or a ROS bag")
     return video

@@ -46,6 +46,10 @@ class Fault(str):
     def on_camera(self, camera: int) -> Fault:
         return Fault(self.word, self.kind, self.cause, self.remedy, camera)
 
+    def because(self, cause: str) -> Fault:
+        """The same fault, with what was measured as its cause."""
+        return Fault(self.word, self.kind, cause, self.remedy, self.camera)
+
     @staticmethod
     def of(word: str) -> Fault:
         """The fault that a log or a recording names. One that is not in the table counts as a camera's."""
@@ -77,16 +81,26 @@ def define(word: str, cause: str, remedy: str, kind: FaultKind = FaultKind.CAMER
 
 
 # `doctor` reports the first that lasts, so a cause stands before the fault that it explains.
+NEEDS_RESTART = define(
+    "needs_restart",
+    "This process has lost the Jetson's camera service, and cannot reach it again",
+    "start Kerbsight again; under systemd that happens by itself",
+)
 DISCONNECTED = define("disconnected", "The device is being reopened", "check the cable and the address")
 WRONG_MODE = define(
     "wrong_mode", "The device came back in another mode", "choose a mode that kerbsight doctor lists"
 )
 SKEW = define(
     "skew",
-    "The two devices capture at different times",
-    "trigger both devices from one signal, or raise max_skew_ms",
+    "The two devices capture further apart than max_skew_ms, or the motion in between is not known",
+    "if it lasts, leave out max_skew_ms, raise fps, or trigger both devices from one signal",
 )
 ENDED = define("ended", "This camera's file is over, and another's is not", "give files of one length")
+LATE = define(
+    "late",
+    "Frames come, but too old to count until the next one",
+    "shorten the camera's delay or, if the vehicle is slow enough, raise expiry_ms",
+)
 STALLED = define(
     "stalled", "No new frame came before the last one expired", "check the cable and the address"
 )
@@ -94,11 +108,21 @@ BLACK = define("black", "A view is dark and has no detail", "uncover the lenses,
 BLOWN_OUT = define("blown_out", "A view is overexposed", "lower exposure_ms and gain")
 COVERED = define("covered", "A view has no detail", "uncover the lenses, and face something with texture")
 FROZEN = define("frozen", "A view repeats its last frame exactly", "power the camera off and on")
+NO_DEPTH = define(
+    "no_depth",
+    "A depth camera measures next to nothing",
+    "uncover the lenses, and move back from what is in front",
+)
 IDENTICAL = define(
     "identical", "Both views are one picture", "name two different devices, or check the layout"
 )
 SWAPPED = define(
     "swapped", "Left and right are swapped", "swap the devices in the address, or use layout=right-left"
+)
+RECTIFIED_TWICE = define(
+    "rectified_twice",
+    "The views come rectified, but the calibration is for raw ones and does not say to what scale",
+    "give the raw views, or a calibration with projection matrices",
 )
 MISALIGNED = define("misaligned", "The views' rows are too far out of line to correct", "kerbsight calibrate")
 STEREO_FAILED = define(

@@ -24,7 +24,9 @@ def command(
     config: Annotated[Path | None, typer.Argument(help="A robot.yaml. Options replace its values.")] = None,
     source: Annotated[
         str | None,
-        typer.Option(help="sim, a folder, a video, an .mcap, v4l2://…, csi://0,1, rtsp://… or gst:…"),
+        typer.Option(
+            help="sim, a folder, video or bag, realsense://, oak://, v4l2://…, csi://0,1, rtsp://… or gst:…"
+        ),
     ] = None,
     calib: Annotated[Path | None, typer.Option(help="The calibration, if the source has none.")] = None,
     baseline_m: BaselineOption = None,
@@ -58,7 +60,7 @@ def command(
     json: JsonFlag = False,
     **models: Path | None,
 ) -> None:
-    """Turn stereo frames into scenes, and send them to controllers and logs."""
+    """Turn stereo frames or depth into scenes, and send them to controllers and logs."""
     from kerbsight.pipeline.pipeline import Pipeline
 
     camera = {"source": source, "calibration": calib, **asdict(hints_of(baseline_m, resized_from, rectified))}

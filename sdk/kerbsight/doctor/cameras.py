@@ -15,7 +15,7 @@ from kerbsight_runtime.base.errors import KerbsightError
 from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sources import PUSHED, v4l2_modes
-from kerbsight_runtime.types.faults import FAULTS, FaultKind
+from kerbsight_runtime.types.faults import FAULTS, LATE, FaultKind
 from kerbsight_runtime.types.optics import size_text
 from kerbsight_runtime.types.scene import Scene
 
@@ -63,18 +63,26 @@ def _configured(
     lasting = [
         fault for fault in CAMERA_FAULTS if 2 * sum(fault in scene.faults for scene in scenes) > len(scenes)
     ]
+    # Frames that are only somewhat late leave a gap after each, which is every other scene.
+    late = [fault for scene in scenes for fault in scene.faults if fault == LATE]
+    if 3 * len(late) > len(scenes):
+        yield CheckResult(name, "fail", f"{source.name}: {LATE}: {late[-1].cause}", LATE.remedy)
+        return
     if lasting:
         detail = ": ".join(filter(None, (source.name, lasting[0], status.get("last_error"))))
         yield CheckResult(name, "fail", detail, lasting[0].remedy)
         return
     modes = (f"{device}: {mode}" for device, mode in status.get("modes", {}).items())
+    wait = pipeline.report()["stages_ms"].get("wait")
+    age = f", {wait['median']:.0f} ms old when they are read" if wait else ""
     yield CheckResult(
-        name, "ok", "\n".join([f"{source.name} at {1e9 / source.period_ns:.4g} frames/s", *modes])
+        name, "ok", "\n".join([f"{source.name} at {1e9 / source.period_ns:.4g} frames/s{age}", *modes])
     )
     rig = source.rig.scaled(camera.scale)
     if not rig.single:
         facts = f"{size_text(rig.size)}, baseline {rig.baseline_m:.4f} m, focal length {rig.focal_px:.1f} px"
         drift = f"rows corrected by {status['alignment']['drift'][0]:.2f} px"
+        drift = "it gives its own depth" if rig.depth else drift
         yield CheckResult(
             f"{name} calibration", "note" if rig.notes else "ok", "\n".join([facts, drift, *rig.notes])
         )
@@ -101,6 +109,8 @@ def _scale(name: str, rig: StereoRig, scenes: list[Scene], distance_m: float) ->
     detail = f"{seen_m:.3f} m seen for {distance_m:g} m measured ({error:+.1%})"
     if abs(error) <= SCALE_TOLERANCE:
         return CheckResult(name, "ok", detail)
+    if rig.depth:
+        return CheckResult(name, "fail", detail, "calibrate the camera with its maker's tool")
     if abs(excess_px) <= MATCH_TOLERANCE_PX:
         return CheckResult(name, "note", f"{detail}, which is too far away to judge", aim)
     return CheckResult(

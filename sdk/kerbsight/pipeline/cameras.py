@@ -56,7 +56,7 @@ def make_camera(
     config: Config,
     index: int,
     source: Source,
-    matcher: StereoMatcher | NetworkMatcher,
+    matcher: StereoMatcher | NetworkMatcher | None,
     body: np.ndarray | None,
     recorded: CameraSetup | None,
     metrics: Metrics,
@@ -97,7 +97,7 @@ def _locator(
     if not source.rig.single:
         if camera.fov_deg:
             raise InputError(
-                f"{source.name}: fov_deg is for a single camera; a stereo pair has its calibration"
+                f"{source.name}: fov_deg is for a single camera; stereo and depth have a calibration"
             )
         return None
     if source.mount is None or vehicle.kind != "ground":

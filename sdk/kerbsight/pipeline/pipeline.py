@@ -68,7 +68,7 @@ class Pipeline:
         self.view = self._make_view()
         self.video = self._make_video()
 
-        pairs = sum(not source.rig.single for source in self.sources)
+        pairs = sum(not (source.rig.single or source.rig.depth) for source in self.sources)
         self.stereo_threads = config.stereo.threads or stereo_threads(max(pairs, 1))
         self._stereo_model = cache(lambda: self._load_model(config.stereo, "stereo"))
         recorded = self._replay.setup.cameras if self._replay else [None] * len(self.sources)
@@ -144,7 +144,8 @@ class Pipeline:
     def build_stages(self) -> list[Stage]:
         """Load every model, and make the stages in the order in which they run. Nothing is opened."""
         for camera in self._cameras:
-            camera.matcher.warm_up()
+            if camera.matcher:
+                camera.matcher.warm_up()
         config = self.config
         replay = None if self.paced else self._replay
         context = StageContext(
@@ -253,7 +254,10 @@ class Pipeline:
 
         return Video(self.config.video, self.sources, self.vehicle, self.metrics)
 
-    def _make_matcher(self, index: int) -> StereoMatcher | NetworkMatcher:
+    def _make_matcher(self, index: int) -> StereoMatcher | NetworkMatcher | None:
+        if self.sources[index].rig.depth:
+            self.backends["depth"] = "the camera"
+            return None
         stereo = self.config.stereo
         if stereo.model:
             size = self.sources[index].rig.scaled(self.config.cameras[index].scale).size

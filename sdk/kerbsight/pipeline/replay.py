@@ -44,6 +44,7 @@ def setup_of(
             period_ns=camera.source.period_ns,
             body_png=None if body is None else to_png_text(body),
             feet=camera.locator,
+            standard=camera.source.rig.standard,
         )
         for camera, body in zip(cameras, bodies, strict=True)
     ]
@@ -127,8 +128,9 @@ def _camera(
     request = camera.request(config.vehicle.build())
     recorded = rig_from_document(path, stored.rig)
     if camera.calibration and not recorded.single:
-        rig = request.rig(recorded.raw.size)
+        rig = (request.depth_rig if recorded.depth else request.rig)(recorded.raw.size)
     else:
         rig = replace(recorded, baseline_m=camera.baseline_m or recorded.baseline_m)
+        rig = replace(rig, standard=stored.standard)
     same = rig == recorded and (camera.scale, camera.correct_drift) == (before.scale, before.correct_drift)
     return RecordedCamera(str(path), stored.period_ns, rig, request.mount or stored.mount, same)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from kerbsight_runtime.types.faults import NEEDS_RESTART
 from kerbsight_runtime.types.scene import Scene
 
 PERIOD_S = 0.25  # far below any useful WatchdogSec
@@ -22,10 +23,11 @@ class Notifier:
         self._due_s = 0.0
 
     def __call__(self, cycle: object, scene: Scene) -> None:
-        # A scene with a fault counts too: the loop then does its job, and a restart would not mend it.
+        # A scene with a fault counts too: the loop then does its job, and only one fault needs a restart.
         if (now_s := time.monotonic()) >= self._due_s:
             self._due_s = now_s + PERIOD_S
-            text = f"READY=1\nWATCHDOG=1\nSTATUS={', '.join(scene.faults) or 'no faults'}"
+            watchdog = "trigger" if NEEDS_RESTART in scene.faults else "1"
+            text = f"READY=1\nWATCHDOG={watchdog}\nSTATUS={', '.join(scene.faults) or 'no faults'}"
             with suppress(OSError):  # systemd acts on silence, and must never hold up the loop
                 self._sender.sendto(text.encode(), self._address)
 

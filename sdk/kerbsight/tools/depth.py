@@ -56,14 +56,14 @@ class PairMatcher:
         backend = "cpu" if matcher.backend == "cpu" else "auto"
         self._front_end = FrontEnd(rig, max_disparity, backend=backend)
 
-    def __call__(self, left: np.ndarray, right: np.ndarray) -> MatchedPair:
-        views, faults = self._front_end(left, right)
+    def __call__(self, left: np.ndarray, right: np.ndarray, frame: Frame | None = None) -> MatchedPair:
+        views, faults = self._front_end(left, right, frame=frame)
         start = time.perf_counter()
         disparity = self._matcher(*views)
         match_ms = (time.perf_counter() - start) * 1000
         if (unseen := self._front_end.unseen) is not None:
             disparity = replace(disparity, valid=disparity.valid & ~unseen)
-        return MatchedPair(*views, disparity, faults, match_ms)
+        return MatchedPair(*views, self._front_end.trusted(disparity), faults, match_ms)
 
 
 def fuse_sequence(
@@ -77,8 +77,8 @@ def fuse_sequence(
     def mismatch(frames: object) -> InputError:
         return InputError(f"{poses_file}: {len(poses)} poses for {frames} frames; each frame needs one line")
 
-    if source.rig.single:
-        raise InputError(f"{source.name}: has one view, and depth needs two")
+    if source.rig.single or source.rig.depth:
+        raise InputError(f"{source.name}: has one view, and matching needs two")
     if isinstance(source, FolderSource) and len(source.files) != len(poses):
         raise mismatch(len(source.files))
     with closing(source):
@@ -86,7 +86,7 @@ def fuse_sequence(
             if count > len(poses):
                 raise mismatch("more")
             assert frame.right is not None
-            pair = match(frame.left, frame.right)
+            pair = match(frame.left, frame.right, frame)
             faults.update(pair.faults[:1])
             if not pair.faults:
                 fusion.add(pair.left, pair.trimmed(), poses[count - 1])

@@ -1,0 +1,82 @@
+"""From a depth camera's image to the disparity that everything after the matcher reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from kerbsight_runtime.camera.health import ViewHealth
+from kerbsight_runtime.camera.rectify import Rectifier
+from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.faults import FROZEN, NO_DEPTH, Fault
+from kerbsight_runtime.types.frame import Frame, blank_view
+from kerbsight_runtime.types.results import Disparity
+
+# One standard deviation, in the camera's own pixels. A camera that triangulates has about the same error in
+# disparity at every range: a RealSense D415 has 0.25 to 0.56 px on a glossy floor from 1.2 to 3 m.
+DEPTH_NOISE_PX = 0.4
+NEAREST_M = 0.1  # anything nearer reads as this
+MAX_DISPARITY = 512
+NO_ECHO_MM = 65535  # some cameras give this in place of 0
+MIN_MEASURED_SHARE = 0.01
+
+
+class DepthFrontEnd:
+    """Undistorts one depth camera's frames, checks their health and turns them into disparity."""
+
+    def __init__(self, rig: StereoRig, sees_ground: bool = False) -> None:
+        self._rig = rig
+        self._rectifier = Rectifier(rig, "cpu")
+        self._health = ViewHealth(sees_ground)
+        self._previous: np.ndarray | None = None
+        self.noise_px = DEPTH_NOISE_PX * rig.focal_px / rig.raw.left.focal_px[0]  # of the disparity
+        self._max_disparity = min(math.ceil(rig.focal_px * rig.baseline_m / NEAREST_M), MAX_DISPARITY)
+        # Disparity times the raw depth. Where rectification turns the camera, it turns the depth's axis too.
+        y, x = np.ogrid[: rig.size[1], : rig.size[0]]
+        across, down, along = rig.raw.left.rotation[2::3]
+        slant = (across * (x - rig.centre_px[0]) + down * (y - rig.centre_px[1])) / rig.focal_px + along
+        self._product = (rig.focal_px * rig.baseline_m * slant).astype(np.float32)
+
+    def __call__(self, frame: Frame, depth: np.ndarray) -> tuple[Frame, Disparity, tuple[Fault, ...]]:
+        """The rectified frame, its disparity and its faults.
+
+        Depth needs no light, so a bad image is no fault. The frame then counts as one without an image.
+        """
+        frozen = self._previous is not None and _same(depth, self._previous)
+        self._previous = depth
+        if frame.pictured:
+            sound = not self._health(frame.left, None)
+            frame = replace(frame, left=self._rectifier.left(frame.left), pictured=sound)
+        else:
+            frame = replace(frame, left=blank_view(self._rig.size[::-1]))
+        rectified = self._rectifier.left(depth, nearest=True)
+        disparity = self._disparity(rectified)
+        frame = replace(frame, depth=rectified)
+        if np.count_nonzero(disparity.valid) < MIN_MEASURED_SHARE * disparity.valid.size:
+            return frame, disparity, (NO_DEPTH,)
+        return frame, disparity, (FROZEN,) if frozen else ()
+
+    def _disparity(self, depth: np.ndarray) -> Disparity:
+        pixels: np.ndarray
+        if depth.dtype == np.uint16:
+            valid = (depth > 0) & (depth < NO_ECHO_MM)
+            pixels = cv2.divide(self._product, depth, scale=1000, dtype=cv2.CV_32F)
+        else:
+            too_near = depth == -np.inf
+            valid = ((depth > 0) & (depth < np.inf)) | too_near
+            pixels = cv2.divide(self._product, depth)
+            pixels[too_near] = np.inf
+        pixels = pixels - np.float32(self._rig.doffs_px)
+        mask = valid.view(np.uint8)
+        pixels = cv2.copyTo(np.minimum(pixels, self._max_disparity - 1, out=pixels), mask)
+        return Disparity(pixels, valid, mask * np.uint8(255), self._max_disparity)
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two depth images are equal, which a working sensor's noise rules out. One row settles most."""
+    return (
+        one[len(one) // 2].tobytes() == other[len(other) // 2].tobytes() and one.tobytes() == other.tobytes()
+    )
