@@ -121,7 +121,7 @@ def test_a_detector_gets_the_colour_image_and_its_boxes_get_the_depth(tmp_path, 
         ks.Config(cameras=[write_folder(tmp_path, colour=colour)], detector={"model": "x"})
     )
     scene = list(pipeline)[-1]
-    assert "stereo" not in pipeline.backends and detector.called == colour
+    assert pipeline.backends["stereo"] == "the camera" and detector.called == colour
     if colour:
         assert cv2.absdiff(detector.call_args[0][0].left, depth_and_image(2)[1]).mean() < 5
         assert scene.objects.position_m[0, 0] == pytest.approx(BOX_M, abs=0.1)
@@ -170,6 +170,11 @@ def test_a_folder_replays_exactly_and_ros_tools_find_its_depth_in_the_body_frame
     np.testing.assert_array_equal(depth.data.view("<u2"), millimetres(depth_and_image(2)[0]).ravel())
     turn = Rotation.from_quat([getattr(tf.transform.rotation, axis) for axis in "xyzw"]).as_matrix()
     assert np.allclose(turn, MOUNT.optical_to_body) and tf.transform.translation.z == 0.5
+
+
+def test_a_depth_camera_can_be_profiled(tmp_path):
+    config = ks.Config(cameras=[write_folder(tmp_path)], expiry_ms=10_000)
+    assert not ks.profile(config, frames=3, warmup=1).total.never
 
 
 def test_doctor_checks_a_depth_cameras_scale(tmp_path):

@@ -256,7 +256,7 @@ class Pipeline:
 
     def _make_matcher(self, index: int) -> StereoMatcher | NetworkMatcher | None:
         if self.sources[index].rig.depth:
-            self.backends["depth"] = "the camera"
+            self.backends.setdefault("stereo", "the camera")
             return None
         stereo = self.config.stereo
         if stereo.model:
