@@ -34,6 +34,19 @@ class Vehicle:
     height_m: float = 0.7
     max_step_m: float = 0.04
     max_slope_rad: float = math.radians(15)
+    max_speed_mps: float = 1.5
+    braking_mps2: float = 1.5
+    margin_m: float = 0.5  # left between the bumper and a hazard
+
+    def stopping_distance_m(self, speed_mps: float, delay_s: float) -> float:
+        """The free way that this speed needs, with the margin, if braking starts after the delay."""
+        return speed_mps * delay_s + speed_mps**2 / (2 * self.braking_mps2) + self.margin_m
+
+    def speed_within(self, free_m: float, delay_s: float) -> float:
+        """The highest speed that needs no more than this free way."""
+        room_m = max(free_m - self.margin_m, 0)
+        speed_mps = self.braking_mps2 * (math.sqrt(delay_s**2 + 2 * room_m / self.braking_mps2) - delay_s)
+        return min(speed_mps, self.max_speed_mps)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ from kerbsight_runtime.types.protocols import EndOfSource as EndOfSource
 from kerbsight_runtime.types.protocols import Output as Output
 from kerbsight_runtime.types.protocols import Source as Source
 from kerbsight_runtime.types.protocols import StateProvider as StateProvider
+from kerbsight_runtime.types.reasons import Reason as Reason
 from kerbsight_runtime.types.results import Detections as Detections
 from kerbsight_runtime.types.results import Disparity as Disparity
 from kerbsight_runtime.types.results import Segmentation as Segmentation

@@ -42,10 +42,14 @@ class VehicleConfig(Section):
     height_m: Size = Vehicle.height_m
     max_step_m: float = Field(default=Vehicle.max_step_m, ge=0, le=1)
     max_slope_deg: float = Field(default=math.degrees(Vehicle.max_slope_rad), gt=0, le=45)
+    max_speed_mps: float = Field(default=Vehicle.max_speed_mps, gt=0, le=100)
+    braking_mps2: float = Field(default=Vehicle.braking_mps2, gt=0, le=50)
+    margin_m: float = Field(default=Vehicle.margin_m, ge=0, le=50)
 
     def build(self) -> Vehicle:
-        slope_rad = math.radians(self.max_slope_deg)
-        return Vehicle(self.kind, self.width_m, self.length_m, self.height_m, self.max_step_m, slope_rad)
+        return Vehicle(
+            max_slope_rad=math.radians(self.max_slope_deg), **self.model_dump(exclude={"max_slope_deg"})
+        )
 
 
 class MountConfig(Section):

@@ -13,7 +13,7 @@ from kerbsight_runtime.camera.rectify import Rectifier
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.faults import FROZEN, NO_DEPTH, Fault
 from kerbsight_runtime.types.frame import Frame, blank_view
-from kerbsight_runtime.types.results import Disparity
+from kerbsight_runtime.types.results import NOISE_UNIT_PX, Disparity
 
 # One standard deviation, in the camera's own pixels. A camera that triangulates has about the same error in
 # disparity at every range: a RealSense D415 has 0.25 to 0.56 px on a glossy floor from 1.2 to 3 m.
@@ -32,7 +32,8 @@ class DepthFrontEnd:
         self._rectifier = Rectifier(rig, "cpu")
         self._health = ViewHealth(sees_ground)
         self._previous: np.ndarray | None = None
-        self.noise_px = DEPTH_NOISE_PX * rig.focal_px / rig.raw.left.focal_px[0]  # of the disparity
+        noise_px = DEPTH_NOISE_PX * rig.focal_px / rig.raw.left.focal_px[0]
+        self._noise = np.full(rig.size[::-1], min(round(noise_px / NOISE_UNIT_PX), 255), np.uint8)
         self._max_disparity = min(math.ceil(rig.focal_px * rig.baseline_m / NEAREST_M), MAX_DISPARITY)
         # Disparity times the raw depth. Where rectification turns the camera, it turns the depth's axis too.
         y, x = np.ogrid[: rig.size[1], : rig.size[0]]
@@ -72,7 +73,7 @@ class DepthFrontEnd:
         pixels = pixels - np.float32(self._rig.doffs_px)
         mask = valid.view(np.uint8)
         pixels = cv2.copyTo(np.minimum(pixels, self._max_disparity - 1, out=pixels), mask)
-        return Disparity(pixels, valid, mask * np.uint8(255), self._max_disparity)
+        return Disparity(pixels, valid, mask * np.uint8(255), self._max_disparity, self._noise)
 
 
 def _same(one: np.ndarray, other: np.ndarray) -> bool:

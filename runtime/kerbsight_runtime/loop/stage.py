@@ -12,9 +12,11 @@ import numpy as np
 from kerbsight_runtime.loop.camera import CameraResult
 from kerbsight_runtime.loop.cycle import CycleInput, InferenceRecord
 from kerbsight_runtime.mapping.overlay import GroundMask
+from kerbsight_runtime.mapping.speed import Way
 from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.types.faults import Fault
 from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.scene import Corridor, Grid, Kerbs, Objects, Scene, Sectors, View
 
 ValueT = TypeVar("ValueT", covariant=True)
@@ -56,6 +58,9 @@ class Cycle:
     masks_decide: bool = False  # only ground that a mask calls walkable may be driven on
     grid: Grid | None = None
     corridor: Corridor | None = None
+    way: Way = field(default_factory=Way)
+    speed_limit_mps: float = 0.0
+    limit_reason: Fault | Reason | None = None
     faults: list[Fault] = field(default_factory=list)  # the stages' own
     inferences: dict[str, InferenceRecord] = field(default_factory=dict)
 
@@ -70,6 +75,10 @@ class Cycle:
             grid=self.grid,
             corridor=self.corridor,
             views=tuple(self._views()),
+            free_m=self.way.free_m,
+            speed_limit_mps=self.speed_limit_mps,
+            limit_reason=self.limit_reason,
+            free_behind_m=self.way.behind_m,
         )
 
     def as_played(self) -> CycleInput:

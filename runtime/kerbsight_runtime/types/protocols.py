@@ -103,3 +103,11 @@ class StateProvider(Protocol):
 
     def state_at(self, time_ns: int) -> VehicleState | None:
         """The measurement nearest to that time, without blocking."""
+
+
+@runtime_checkable
+class Releasing(Protocol):
+    """An output whose controller can ask to release the hazards that are held out of view."""
+
+    def take_release(self) -> bool:
+        """Whether the operator has asked since the last call. The loop calls it, so it must not block."""

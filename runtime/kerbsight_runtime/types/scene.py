@@ -12,6 +12,7 @@ import numpy as np
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.faults import Fault
 from kerbsight_runtime.types.frame import Frame
+from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.results import Detections, Disparity, Segmentation
 from kerbsight_runtime.types.word import Word
 from kerbsight_runtime.vehicle import Mount
@@ -239,6 +240,17 @@ class Scene:
     grid: Grid | None = None  # None for a drone, and while no camera sees the ground
     corridor: Corridor | None = None  # None whenever the grid is
     views: tuple[View, ...] = field(default=(), repr=False)
+    free_m: float = 0.0  # from the bumper, for a strip as wide as the vehicle
+    speed_limit_mps: float = 0.0  # the speed ahead from which it still stops in time; 0 is a stop
+    limit_reason: Fault | Reason | None = None  # why that is under the vehicle's top speed
+    free_behind_m: float = 0.0  # from the rear bumper: ground that it sees, or has just driven on
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "faults", tuple(map(Fault.of, self.faults)))
+
+    @property
+    def stop_reason(self) -> Fault | Reason | None:
+        """Why the speed limit is 0, or None if the vehicle may go."""
+        if self.speed_limit_mps > 0:
+            return None
+        return self.limit_reason or next(iter(self.faults), Reason.UNMEASURED)

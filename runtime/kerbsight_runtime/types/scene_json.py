@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +24,11 @@ def scene_to_json(scene: Scene) -> dict[str, Any]:
         "captured_ns": int(scene.captured_ns),
         "expires_ns": int(scene.expires_ns),
         "faults": list(scene.faults),
+        "free_m": _rounded_down(scene.free_m),
+        "speed_limit_mps": _rounded_down(scene.speed_limit_mps),
+        "stop_reason": scene.stop_reason and str(scene.stop_reason),
+        "limit_reason": scene.limit_reason and str(scene.limit_reason),
+        "free_behind_m": _rounded_down(scene.free_behind_m),
         "sectors": {
             "bearing_rad": _numbers(sectors.bearing_rad, 6),
             "state": sectors.state.tolist(),
@@ -86,6 +92,10 @@ def _corridor(corridor: Corridor) -> dict[str, Any]:
         "left_edge_m": _numbers(corridor.left_edge_m, 3),
         "right_edge_m": _numbers(corridor.right_edge_m, 3),
     }
+
+
+def _rounded_down(value: float) -> float:
+    return math.floor(round(1000 * value, 3)) / 1000
 
 
 def _codes(values: np.ndarray) -> list[int | None]:
