@@ -109,6 +109,9 @@ def test_depth_through_a_bent_and_turned_lens_lands_where_opencv_projects_it():
 
 
 def test_the_noise_follows_the_scale():
+    depth_m = np.ones(RIG.size[::-1], np.float32)
+    _, disparity, _ = DepthFrontEnd(RIG.scaled(0.5))(ks.Frame.of_depth(depth_m, None, 0, 0), depth_m)
+    assert disparity.noise / 64 == pytest.approx(DEPTH_NOISE_PX / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("colour", [True, False])
