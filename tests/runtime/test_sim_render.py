@@ -124,6 +124,43 @@ def test_a_shadow_is_as_long_as_the_sun_makes_it():
     assert (shot.left[y, x, 0] < 150).tolist() == [True, True, False, False, False]
 
 
+@pytest.mark.parametrize("z", [0.0, -0.3])
+def test_both_cameras_see_a_mirror_as_the_same_things_standing_upside_down(z):
+    """The post starts under the ground, which must stay hidden, and the beam hangs over it."""
+    paint, sky = sim.blank((40, 90, 220)), sim.Sky((200, 200, 200), (200, 200, 200), sunlight=0)
+    pose = Pose((0.1, 0.2, 0), 0.05, -0.03, 0.1)
+    post, beam = sim.pole(2, 0.4, 0.3, 2, z=z - 1.5, material=paint), sim.box(3, -1, 0.2, 1, 0.2, z=z + 0.8)
+    beam = replace(beam, material=paint)
+    water = sim.ground(z, sim.Material((0, 0, 0), mirror=1))
+    images = [replace(post, bottom_m=z - 0.5), beam, replace(beam, bottom_m=z - 1, top_m=z - 0.8)]
+    wet, expected = (shoot(solids, pose=pose, sky=sky) for solids in ([water, post, beam], images))
+    for view, wanted in (wet.left, expected.left), (wet.right, expected.right):
+        painted, truly = view[..., 0] < 120, wanted[..., 0] < 120
+        assert np.count_nonzero(painted ^ truly) < 0.01 * np.count_nonzero(truly)
+
+
+def test_a_puddle_blends_in_its_reflection_and_leaves_the_truth_alone():
+    def with_mirror(share):
+        water = sim.puddle(1.5, 0, 1, 1, material=replace(sim.solids.ASPHALT, mirror=share))
+        return shoot([sim.ground(), water, sim.wall(3, 0)], sky=sim.CLOUDY_SKY)
+
+    dry, damp, mirror = map(with_mirror, (0, 0.3, 1))
+    assert cv2.absdiff(damp.right, cv2.addWeighted(dry.right, 0.7, mirror.right, 0.3, 0)).max() <= 1
+    changed = (dry.left != mirror.left).any(axis=2)
+    assert changed[dry.ids == 1].mean() > 0.99
+    assert not changed[cv2.dilate(np.uint8(dry.ids == 1), np.ones((3, 9))) == 0].any()
+    assert np.array_equal(dry.disparity, mirror.disparity)
+    assert np.array_equal(dry.kinds, mirror.kinds)
+
+
+def test_only_level_tops_mirror():
+    dry, wet = (
+        shoot([*sim.ramp(-1, 0, 0.02, 50, material=paving)[1:2], sim.wall(3, 0, material=paving)], SMALL)
+        for paving in (sim.solids.PAVING, replace(sim.solids.PAVING, mirror=0.5))
+    )
+    assert np.array_equal(dry.left, wet.left)
+
+
 def test_the_sensor_adds_the_noise_gain_and_offset_that_it_names():
     plain = [sim.wall(0.6, 0, material=sim.blank((120, 120, 120)), z=-2)]
     clean, noisy = shoot(plain), shoot(plain, sensor=Sensor(2, -0.1, 0))
@@ -202,6 +239,7 @@ def test_the_pavement_has_a_free_lane_that_ends_at_a_wall(seed):
         lambda: sim.wall(1, 0, height=0),
         lambda: sim.ground(math.nan),
         lambda: replace(sim.blank(), tile_m=(0, 1)),
+        lambda: replace(sim.blank(), mirror=1.1),
         lambda: shoot([], pose=Pose((math.nan, 0, 0))),
     ],
 )

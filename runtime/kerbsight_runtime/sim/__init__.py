@@ -1,7 +1,18 @@
 """A seeded renderer of streets that gives stereo pairs with exact disparity and geometry."""
 
 from kerbsight_runtime.sim.camera import IDEAL_SENSOR, Pose, Rendering, Sensor, camera_in_world, render
-from kerbsight_runtime.sim.solids import blank, box, ground, kerb, pole, ramp, stairs_down, terrace, wall
+from kerbsight_runtime.sim.solids import (
+    blank,
+    box,
+    ground,
+    kerb,
+    pole,
+    puddle,
+    ramp,
+    stairs_down,
+    terrace,
+    wall,
+)
 from kerbsight_runtime.sim.street import pavement
 from kerbsight_runtime.sim.world import CLEAR_SKY, CLOUDY_SKY, OVERCAST_SKY, Kind, Material, Sky, Solid, World
 
@@ -25,6 +36,7 @@ __all__ = [
     "kerb",
     "pavement",
     "pole",
+    "puddle",
     "ramp",
     "render",
     "stairs_down",

@@ -10,7 +10,7 @@ from kerbsight_runtime.sim.world import Colour, Kind, Material, Solid
 
 FAR_M = 2000.0  # stands for "to the horizon"
 DEEP_M = 20.0  # how far the ground reaches below its surface
-POLE_SIDES = 12
+OVAL_SIDES = 12
 
 PAVING = Material((138, 146, 152), 0.11, (0.4, 0.4), 0.012)
 ASPHALT = Material((92, 88, 86), 0.17)
@@ -35,6 +35,11 @@ def _onward(
 ) -> tuple[tuple[float, float], ...]:
     """A rectangle whose near edge is centred on (x, y), and which runs on in the direction of the yaw."""
     return _placed(np.array([(0, -0.5), (1, -0.5), (1, 0.5), (0, 0.5)]) * (length, width), x, y, yaw_rad)
+
+
+def _oval(length: float, width: float) -> np.ndarray:
+    turns = np.arange(OVAL_SIDES) * (2 * math.pi / OVAL_SIDES)
+    return np.column_stack([np.cos(turns), np.sin(turns)]) * (length / 2, width / 2)
 
 
 def ground(z: float = 0.0, material: Material = PAVING, kind: Kind = Kind.PAVEMENT) -> Solid:
@@ -102,13 +107,16 @@ def stairs_down(
     return [*solids, terrace(x, y, -rise * steps, yaw_rad, material=material)]
 
 
+def puddle(x: float, y: float, length: float, width: float, *, z: float = 0.0, material: Material) -> Solid:
+    """An oval centred on (x, y), flush with ground at height z. List it after that ground."""
+    return Solid(_placed(_oval(length, width), x, y, 0), z - DEEP_M, z, material, Kind.PAVEMENT)
+
+
 def pole(
     x: float, y: float, width: float, height: float, *, z: float = 0.0, material: Material = METAL
 ) -> Solid:
     """A round post centred on (x, y) that stands on height z."""
-    turns = np.arange(POLE_SIDES) * (2 * math.pi / POLE_SIDES)
-    corners = np.column_stack([np.cos(turns), np.sin(turns)]) * (width / 2)
-    return Solid(_placed(corners, x, y, 0), z, z + height, material, Kind.POLE)
+    return Solid(_placed(_oval(width, width), x, y, 0), z, z + height, material, Kind.POLE)
 
 
 def box(

@@ -43,6 +43,17 @@ def sector_ranges_m(solid: Solid, pose: Pose) -> np.ndarray:
     return ranges
 
 
+def strip_span_m(solid: Solid, half_width_m: float) -> tuple[float, float] | None:
+    """The least and greatest x of the footprint in a strip along the world's x axis, if it is in it."""
+    corners = np.array(solid.footprint_m)
+    edges = np.roll(corners, -1, 0) - corners
+    along = corners[np.abs(corners[:, 1]) <= half_width_m, 0].tolist()
+    for side in (-half_width_m, half_width_m):
+        share = (side - corners[:, 1]) / np.where(edges[:, 1] == 0, 1e-30, edges[:, 1])
+        along += (corners[:, 0] + share * edges[:, 0])[(share >= 0) & (share <= 1)].tolist()
+    return (min(along), max(along)) if along else None
+
+
 def seen_points_m(shot: Rendering, rig: StereoRig, mount: Mount, pose: Pose, solid_id: int) -> np.ndarray:
     """Nx3: the points of one solid that both cameras see, one for each left pixel."""
     y, x = np.nonzero((shot.ids == solid_id) & shot.visible)

@@ -42,14 +42,17 @@ class Material:
     turn_rad: float = 0.0  # of the pattern on a top face
     window_pitch_m: float = 0.0  # of dark panels on the sides; 0 for none
     speck_m: float = 0.003  # the grain's finest detail; its coarsest is about 900 times this
+    mirror: float = 0.0  # the share of a level top's light that is a reflection, as on wet ground
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.row()).all() or min(*self.tile_m, self.speck_m) <= 0:
             raise InputError(f"a material needs finite numbers and positive tile and speck sizes, not {self}")
+        if not 0 <= self.mirror <= 1:
+            raise InputError(f"a material's mirror is a share from 0 to 1, not {self.mirror}")
 
     def row(self) -> np.ndarray:
         pattern = (*self.tile_m, self.joint_m, self.turn_rad, self.window_pitch_m, self.speck_m)
-        return np.array([*self.colour, self.grain, *pattern], np.float32)
+        return np.array([*self.colour, self.grain, *pattern, self.mirror], np.float32)
 
 
 @dataclass(frozen=True)

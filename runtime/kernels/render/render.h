@@ -21,7 +21,7 @@ struct Plane {
 
 // The fields of kerbsight_runtime.sim.Material, in order.
 struct Material {
-  float colour[3], grain, tile[2], joint, turn, window_pitch, speck;
+  float colour[3], grain, tile[2], joint, turn, window_pitch, speck, mirror;
 };
 
 // An upright prism: its sides in order, then its top, then its bottom.

@@ -215,6 +215,7 @@ Surface::Surface(const World& world, const Camera& camera, const Face& face)
     axis_v = {-axis_u.y, axis_u.x, 0};
     material.window_pitch = 0;
   }
+  if (!face.is_top || normal.x != 0 || normal.y != 0) material.mirror = 0;
   ray_u = along(camera, axis_u), ray_v = along(camera, axis_v);
   origin_u = dot(axis_u, camera.origin), origin_v = dot(axis_v, camera.origin);
   const uint32_t key = mix(mix(world.seed) + face.solid);
@@ -234,7 +235,7 @@ VECTORISED void shade_face(const Surface& surface, const Run& run) {
   add_pattern(surface.material, at, count, tone);
   add_light(surface, run, count, tone);
   for (int c = 0; c < 3; ++c) {
-    const float colour = surface.material.colour[c];
+    const float colour = surface.material.colour[c] * (1 - surface.material.mirror);
     for (int i = 0; i < run.count; ++i) run.sum[c][i] += run.cover[i] * tone[i] * colour;
   }
 }

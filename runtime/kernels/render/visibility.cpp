@@ -112,17 +112,21 @@ Linear along(const Camera& camera, Vec axis) {
   return {per_x, per_y, dot(axis, camera.forward) - per_x * camera.centre_x - per_y * camera.centre_y};
 }
 
-std::vector<Face> faces_in_view(const World& world, const Camera& camera) {
+std::vector<Face> faces_in_view(const World& world, const Camera& camera, const Plane* bound) {
   std::vector<Face> faces;
+  std::vector<Plane> planes;
   for (size_t index = 0; index < world.solids.size(); ++index) {
-    const auto& planes = world.solids[index].planes;
-    for (const Plane& plane : planes) {
+    planes = world.solids[index].planes;
+    const size_t count = planes.size();
+    if (bound) planes.push_back(*bound);
+    for (size_t i = 0; i < count; ++i) {
+      const Plane& plane = planes[i];
       const double gap = plane.offset - dot(plane.normal, camera.origin);
       if (gap > -1e-9) continue;
       const Linear nearness = along(camera, plane.normal) * (1 / gap);
       // A closed solid's other planes also shut out the part of this one that lies behind the camera.
       if (auto region = inside(camera, frame(camera), nearness, planes, &plane))
-        faces.push_back({int(index), &plane == &planes.end()[-2], plane.normal, nearness, std::move(*region), {}});
+        faces.push_back({int(index), i == count - 2, plane.normal, nearness, std::move(*region), {}});
     }
   }
   return faces;

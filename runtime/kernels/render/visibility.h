@@ -42,7 +42,8 @@ struct Span {
 // dot(axis, ray), for the ray through a pixel that has depth 1.
 Linear along(const Camera& camera, Vec axis);
 
-std::vector<Face> faces_in_view(const World& world, const Camera& camera);
+// With `bound`, only the parts of the faces that lie inside that plane.
+std::vector<Face> faces_in_view(const World& world, const Camera& camera, const Plane* bound = nullptr);
 void cast_shadows(const World& world, const Camera& camera, std::vector<Face>& faces);
 
 class Caster {
