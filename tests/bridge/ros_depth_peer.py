@@ -24,7 +24,7 @@ def publish():
     publishers = {topic: node.create_publisher(kind, topic, 1) for topic, kind in kinds.items()}
     k = RIG.raw.left.matrix
     matrices = {"k": k.ravel(), "r": np.eye(3).ravel(), "p": np.c_[k, np.zeros(3)].ravel()}
-    for depth_m, image in itertools.cycle([depth_and_image(seed) for seed in range(7)]):
+    for depth_m, image in itertools.cycle([depth_and_image(seed) for seed in range(40)]):
         if not threading.main_thread().is_alive():
             return
         info = CameraInfo(width=320, height=200, distortion_model="plumb_bob", d=[0.0] * 5, **matrices)

@@ -30,6 +30,7 @@ from kerbsight_runtime.sources.pairing import Capture
 from kerbsight_runtime.sources.request import SourceRequest
 
 FPS = 30
+NOISE_FRAMES = 1000  # before a picture comes again, which would be the fault `frozen`
 WALL_M = 4.0
 RIG = ks.StereoRig.ideal((320, 200), math.radians(90), 0.2)
 
@@ -54,8 +55,9 @@ class Camera(LiveSource):
         super().__init__(request, ["camera"], LiveOptions(layout="side-by-side", fps=fps))
         self.rig, self._faults, self._count, self.fps = RIG, faults, 0, fps
         world = sim.World([sim.ground(), *[sim.wall(WALL_M, 0, 40, 3)] * wall], sim.OVERCAST_SKY)
-        shots = (sim.render(world, RIG, ROVER_MOUNT, sim.Pose(), seed=seed) for seed in range(3))
-        self._images = [np.hstack([shot.left, shot.right]) for shot in shots]
+        shot = sim.render(world, RIG, ROVER_MOUNT, sim.Pose())
+        self._image = np.hstack([shot.left, shot.right])
+        self._noise = np.random.default_rng(0).integers(0, 2, self._image.size + NOISE_FRAMES, np.uint8)
 
     def connect(self, device: str) -> Camera.Device:
         self._check_plug()
@@ -69,7 +71,8 @@ class Camera(LiveSource):
         time.sleep(-time.monotonic() % (1 / self.fps))
         self._check_plug()
         self._count += self._faults.now != "camera frozen"
-        image = self._images[self._count % len(self._images)]
+        noise = self._noise[self._count % NOISE_FRAMES :][: self._image.size]
+        image = self._image ^ noise.reshape(self._image.shape)
         image = image % 4 + 80 if self._faults.now == "camera covered" else image
         return None if self._faults.now == "camera stalled" else Capture(time.monotonic_ns(), image.view)
 

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from doubles import with_noise
 from kerbsight_runtime.base.images import list_images, read_pair
 from kerbsight_runtime.camera.alignment import Aligner
+from kerbsight_runtime.camera.front_end import FrontEnd
 from kerbsight_runtime.camera.rectify import NO_DRIFT, Rectifier
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.sim import trials
+from kerbsight_runtime.sim import CLOUDY_SKY, Pose, Sensor, World, courses, ground, render, trials
+from kerbsight_runtime.sources.listing import list_frames
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 
 
@@ -95,6 +97,79 @@ def test_a_slip_too_small_to_raise_doubt_is_followed_all_the_same(drive):
     assert aligner.alignment.drift[0] - before == pytest.approx(0.35, abs=0.15)
 
 
+@pytest.mark.parametrize("error_px", [0.3, -0.3, 0.7, 1.25])
+def test_the_first_frame_is_corrected_without_overshoot(error_px):
+    for seed in range(3):
+        trial, aligner = trials.obstacles(seed), Aligner(trials.RIG)
+        shot = replace(trial, sensor=Sensor(vertical_error_px=error_px)).render()
+        align(aligner, shot.left, shot.right)
+        assert aligner.alignment.drift[0] == pytest.approx(error_px, abs=0.05)
+
+
+@pytest.mark.parametrize(("down_px", "roll_deg"), [(-0.5, 0), (1, 0), (-3, 0), (1, 0.2)])
+def test_a_knock_while_driving_settles_in_two_frames_and_stays(drive, down_px, roll_deg):
+    rig, pairs = drive
+    aligner, found = Aligner(rig), []
+    for index, (left, right) in enumerate(pairs):
+        align(aligner, left, knocked(right, down_px, roll_deg) if index >= 8 else right)
+        found.append(aligner.alignment.drift)
+    knock = down_px, -np.radians(roll_deg) * rig.size[0] / 2, 0
+    # Halfway to the view's edge, a slope counts half.
+    assert np.abs((np.array(found[9:]) - found[7] - knock) * (1, 0.5, 0.5)).max() < 0.3
+
+
+def first_pair(folder):
+    return StereoRig.load(folder), read_pair(*list_frames(folder)[0])
+
+
+def test_a_few_corners_seen_again_and_again_are_no_drift(data):
+    folder = data / "field/zedmini-dim/bicycle"
+    aligner, views = Aligner(StereoRig.load(folder)), np.hsplit(cv2.imread(str(folder / "000000.png")), 2)
+    for _ in range(50):
+        align(aligner, *views)
+    assert aligner.alignment.drift == NO_DRIFT
+
+
+def test_faint_views_whose_rows_are_out_of_line_are_named(data):
+    """By template matching, the rows are 4 px out in the middle and 10 px at the bottom."""
+    rig, pair = first_pair(data / "field/tinynav-corridor/looper")
+    front_end = FrontEnd(rig)
+    assert front_end(*pair)[1] == ("misaligned",)
+    assert front_end.alignment.excess_px == pytest.approx(4, abs=1)
+
+
+def test_a_real_rig_that_has_yawed_is_named_with_the_amount(data):
+    """By optical flow, the trees and the bus lie at -4 px."""
+    rig, pair = first_pair(data / "field/sid-weather/rain")
+    front_end = FrontEnd(rig)
+    (fault,) = front_end(*pair)[1]
+    assert fault == "negative_disparity"
+    assert front_end.alignment.negative_px == pytest.approx(4, abs=0.5)
+    assert f"{front_end.alignment.negative_px} px" in fault.cause
+    assert FrontEnd(rig)(*pair, front_end.alignment)[1] == (fault,)
+    assert FrontEnd(replace(rig, doffs_px=5.0))(*pair)[1] == ()
+
+
+def test_yaw_while_driving_is_named_and_ends_with_its_cause():
+    world = World([ground()], replace(CLOUDY_SKY, clouds=0.5))
+    front_end, found = FrontEnd(trials.RIG), []
+    for index in range(30):
+        rig = replace(trials.RIG, doffs_px=3.0 * (4 <= index < 14))
+        shot = render(world, rig, trials.ROVER_MOUNT, Pose((0.1 * index, 0, 0)), seed=index)
+        found.append(front_end(shot.left, shot.right)[1])
+        if index == 13:
+            assert front_end.alignment.negative_px == pytest.approx(3, abs=0.2)
+    assert set(found[:4] + found[25:]) == {()}
+    assert set(found[10:14]) == {("negative_disparity",)}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_near_railing_is_no_yaw_and_no_slip(seed):
+    for travelled_m in (1.0, 1.5):
+        shot = courses.railing(seed).render(travelled_m)
+        assert FrontEnd(trials.RIG)(shot.left, shot.right)[1] == ()
+
+
 def test_a_parked_vehicle_and_a_real_raw_sequence_raise_no_alarm(drive, euroc):
     parked = [
         [with_noise(view, 2 * seed + side, 1) for side, view in enumerate(drive[1][0])] for seed in range(20)
@@ -164,3 +239,4 @@ def test_repeating_paving_does_not_mislead_it(seed):
     shot = trial.render()
     align(aligner, shot.left, shot.right)
     assert aligner.alignment.drift == pytest.approx((trial.sensor.vertical_error_px, 0, 0), abs=0.31)
+    assert aligner.alignment.drift[0] == pytest.approx(trial.sensor.vertical_error_px, abs=0.1)

@@ -6,9 +6,12 @@ import pytest
 
 from doubles import textured_pair, with_noise
 from kerbsight_runtime.base.images import list_images, read_pair
+from kerbsight_runtime.camera.cover import MAX_HIDDEN_SHARE, hidden_share
+from kerbsight_runtime.camera.depth import DepthFrontEnd
 from kerbsight_runtime.camera.health import ViewHealth
-from kerbsight_runtime.sim import Pose, Sensor, World, ground, render
+from kerbsight_runtime.sim import OVERCAST_SKY, Pose, Sensor, World, blank, box, courses, ground, render
 from kerbsight_runtime.sim.source import RIG
+from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.vehicle import Mount
 
 SEQUENCES = [
@@ -60,6 +63,63 @@ def test_one_frozen_view_is_enough():
     health = ViewHealth(sees_ground=True)
     health(*textured_pair(0))
     assert health(textured_pair(1)[0], textured_pair(0)[1]) == ("frozen",)
+
+
+@pytest.mark.parametrize("buffers", [2, 3, 16])
+def test_a_ring_of_stale_buffers_is_frozen_from_its_second_lap_but_a_looped_file_is_not(buffers):
+    ring = [textured_pair(seed) for seed in range(buffers)]
+    camera, single, file = (ViewHealth(sees_ground=True) for _ in range(3))
+    expected = [()] * buffers + [("frozen",)] * 2 * buffers + [()]
+    frames = [*ring * 3, textured_pair(99)]
+    assert [camera(*pair, live=True) for pair in frames] == expected
+    assert [single(left, None, live=True) for left, _ in frames] == expected
+    assert {file(*pair) for pair in frames} == {()}
+
+
+def test_a_depth_camera_with_a_ring_of_stale_buffers_is_frozen():
+    ring = [np.random.default_rng(seed).integers(2000, 2010, (400, 640), np.uint16) for seed in range(4)]
+    front_end = DepthFrontEnd(RIG)
+    found = [front_end(Frame.of_depth(depth, None, 0, 0), depth, live=True)[2] for depth in ring * 2]
+    assert found == [()] * 4 + [("frozen",)] * 4
+
+
+def test_a_still_scene_that_changes_in_one_pixel_is_not_frozen():
+    health, view = ViewHealth(sees_ground=True), textured_pair(0)[0]
+    for grey in range(5):
+        view = view.copy()
+        view[0, 0] = grey
+        assert health(view, None, live=True) == ()
+
+
+@pytest.mark.parametrize("grey", [20, 120, 220, None], ids=["dark", "grey", "bright", "blurred"])
+@pytest.mark.parametrize("side", ["top", "bottom", "left", "right"])
+def test_half_a_lens_under_a_cover_is_named_at_once_and_clears(data, side, grey):
+    folder = data / "kitti2015"
+    pair = read_pair(*(list_images(folder / name)[0] for name in ("image_2", "image_3")))
+    part = {"top": np.s_[:187], "bottom": np.s_[187:], "left": np.s_[:, :621], "right": np.s_[:, 621:]}[side]
+    for index in (0, 1):
+        health, views = ViewHealth(sees_ground=True), [with_noise(view, 1) for view in pair]
+        under = cv2.blur(pair[index], (41, 41)) if grey is None else np.full_like(pair[index], grey)
+        views[index][part] = with_noise(under, 2)[part]
+        assert [health(*pair), health(*views), health(*pair)] == [(), ("partly_covered",), ()]
+
+
+def test_the_vehicle_itself_in_one_view_is_no_cover():
+    shot = courses.open_pavement(0).render()
+    body = np.zeros(shot.ids.shape, bool)
+    body[240:] = True
+    left = np.where(body[..., None], with_noise(shot.left * 0 + 30, 1), shot.left)
+    assert ViewHealth(True)(left, shot.right) == ("partly_covered",)
+    assert ViewHealth(True, body=body)(left, shot.right) == ()
+
+
+@pytest.mark.parametrize("gain", [0.6, 1.0, 1.5])
+def test_blank_things_that_both_views_see_are_no_cover(gain):
+    """A blank coat passes 0.3 m from the lenses, under a blank sky, and the views' exposures differ."""
+    for y_m in np.arange(-0.7, 0.6, 0.1):
+        world = World([ground(), box(0.4, y_m, 0.2, 0.3, 2, material=blank((40, 40, 40)))], OVERCAST_SKY)
+        shot = render(world, RIG, Mount((0, 0, 0.5)), Pose(), Sensor(gain=gain - 1))
+        assert hidden_share(shot.left, shot.right) < MAX_HIDDEN_SHARE
 
 
 def test_a_parked_vehicle_is_not_frozen():

@@ -24,6 +24,7 @@ class Alignment:
     excess_px: float | None = None  # a slip that is too large to correct
     crossed: bool = False  # the source's first view is the right one
     rectified: bool = False  # the views come rectified, so the calibration's lenses are left out
+    negative_px: float | None = None  # how far the background lies beyond infinity, if it does
 
 
 class Aligner:
@@ -36,7 +37,7 @@ class Aligner:
         self._backend = backend
         self.rectifier = Rectifier(rig, backend)
         self.alignment = Alignment()
-        self._watch = DriftWatch(rig.size, max_disparity) if correct_drift else None
+        self._watch = DriftWatch(rig, max_disparity) if correct_drift else None
         self._order_known = not rig.right_first
         bent = any(rig.raw.left.distortion) or rig.raw.left != rig.raw.right
         self._frames_to_look = (
@@ -64,15 +65,18 @@ class Aligner:
         if self._watch is None:
             return rectified
         before = self.alignment
-        self._watch(*rectified)
-        self.alignment = replace(before, drift=self._watch.drift, excess_px=self._watch.excess_px)
+        watch = self._watch
+        watch(*rectified)
+        self.alignment = replace(
+            before, drift=watch.drift, excess_px=watch.excess_px, negative_px=watch.negative_px
+        )
         if self.alignment.drift == before.drift:
             return rectified
         return rectified[0], self.rectifier.right(raw[not before.crossed], self.alignment.drift)
 
-    def health(self, sees_ground: bool) -> ViewHealth:
+    def health(self, sees_ground: bool, body: np.ndarray | None = None) -> ViewHealth:
         """A health check for the pairs that this aligner gives."""
-        return ViewHealth(sees_ground, self._other_way if self.rectifier.rig.optics else None)
+        return ViewHealth(sees_ground, self._other_way if self.rectifier.rig.optics else None, body)
 
     def _other_way(self, raw: Pair) -> Pair:
         left, right = raw if self.alignment.crossed else raw[::-1]

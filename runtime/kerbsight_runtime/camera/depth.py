@@ -10,6 +10,7 @@ import numpy as np
 
 from kerbsight_runtime.camera.health import ViewHealth
 from kerbsight_runtime.camera.rectify import Rectifier
+from kerbsight_runtime.camera.repeats import RepeatWatch
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.faults import FROZEN, NO_DEPTH, Fault
 from kerbsight_runtime.types.frame import Frame, blank_view
@@ -31,7 +32,7 @@ class DepthFrontEnd:
         self._rig = rig
         self._rectifier = Rectifier(rig, "cpu")
         self._health = ViewHealth(sees_ground)
-        self._previous: np.ndarray | None = None
+        self._repeats = RepeatWatch()
         noise_px = DEPTH_NOISE_PX * rig.focal_px / rig.raw.left.focal_px[0]
         self._noise = np.full(rig.size[::-1], min(round(noise_px / NOISE_UNIT_PX), 255), np.uint8)
         self._max_disparity = min(math.ceil(rig.focal_px * rig.baseline_m / NEAREST_M), MAX_DISPARITY)
@@ -41,15 +42,16 @@ class DepthFrontEnd:
         slant = (across * (x - rig.centre_px[0]) + down * (y - rig.centre_px[1])) / rig.focal_px + along
         self._product = (rig.focal_px * rig.baseline_m * slant).astype(np.float32)
 
-    def __call__(self, frame: Frame, depth: np.ndarray) -> tuple[Frame, Disparity, tuple[Fault, ...]]:
+    def __call__(
+        self, frame: Frame, depth: np.ndarray, live: bool = False
+    ) -> tuple[Frame, Disparity, tuple[Fault, ...]]:
         """The rectified frame, its disparity and its faults.
 
         Depth needs no light, so a bad image is no fault. The frame then counts as one without an image.
         """
-        frozen = self._previous is not None and _same(depth, self._previous)
-        self._previous = depth
+        frozen = self._repeats(depth, live)
         if frame.pictured:
-            sound = not self._health(frame.left, None)
+            sound = not self._health(frame.left, None, live=live)
             frame = replace(frame, left=self._rectifier.left(frame.left), pictured=sound)
         else:
             frame = replace(frame, left=blank_view(self._rig.size[::-1]))
@@ -74,10 +76,3 @@ class DepthFrontEnd:
         mask = valid.view(np.uint8)
         pixels = cv2.copyTo(np.minimum(pixels, self._max_disparity - 1, out=pixels), mask)
         return Disparity(pixels, valid, mask * np.uint8(255), self._max_disparity, self._noise)
-
-
-def _same(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two depth images are equal, which a working sensor's noise rules out. One row settles most."""
-    return (
-        one[len(one) // 2].tobytes() == other[len(other) // 2].tobytes() and one.tobytes() == other.tobytes()
-    )

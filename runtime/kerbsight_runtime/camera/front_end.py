@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -13,15 +14,18 @@ from kerbsight_runtime.camera.alignment import Aligner, Alignment
 from kerbsight_runtime.camera.health import Pair, ViewHealth
 from kerbsight_runtime.camera.skew import Deskewed, Deskewer
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.types.faults import MISALIGNED, RECTIFIED_TWICE, SKEW, Fault
+from kerbsight_runtime.types.faults import MISALIGNED, NEGATIVE_DISPARITY, RECTIFIED_TWICE, SKEW, Fault
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.results import Disparity
+
+EXAMPLE_RANGE_M = 5.0  # for which a fault states the error
 
 
 class FrontEnd:
     """Rectifies one camera's pairs, checks their health, and corrects their skew and drift.
 
     Without a rig, the pairs must come rectified. `sees_ground` says that something near is always in view.
+    `body` is a bool HxW mask of the vehicle in the left view, which is no cover on a lens.
     """
 
     def __init__(
@@ -31,16 +35,18 @@ class FrontEnd:
         *,
         correct_drift: bool = True,
         sees_ground: bool = False,
+        body: np.ndarray | None = None,
         backend: str = "auto",
         metrics: Metrics | None = None,
     ) -> None:
         self._rig = rig
         self._sees_ground = sees_ground
+        self._body = body
         self._make_aligner = partial(
             Aligner, max_disparity=max_disparity, correct_drift=correct_drift, backend=backend
         )
         self._aligner = self._make_aligner(rig) if rig else None
-        self._health = self._aligner.health(sees_ground) if self._aligner else ViewHealth(sees_ground)
+        self._health = self._aligner.health(sees_ground, body) if self._aligner else ViewHealth(sees_ground)
         self._metrics = metrics or Metrics()
         self._reduction = 1
         self._deskewer: Deskewer | None = None
@@ -62,23 +68,25 @@ class FrontEnd:
         right: np.ndarray,
         recorded: Alignment | None = None,
         frame: Frame | None = None,
+        live: bool = False,
     ) -> tuple[Pair, tuple[Fault, ...]]:
         """The rectified pair and its faults. A `recorded` alignment is used in place of measuring one.
 
-        `frame` is the one that the views are from, with their skew and reduction.
+        `frame` is the one that the views are from, with their skew and reduction. A `live` camera must never
+        give an earlier picture again.
         """
         raw = left, right
         if self._rig and frame and frame.reduction != self._reduction:
             self._reduction = frame.reduction
             self._aligner = self._make_aligner(self._rig.for_frames(image_size(left)))
-            self._health = self._aligner.health(self._sees_ground)
+            self._health = self._aligner.health(self._sees_ground, self._body)
         with self._metrics.timing("rectify"):
             pair = self._aligner(left, right, recorded) if self._aligner else raw
         if self.alignment.rectified and self._rig and not self._rig.standard:
             return pair, (RECTIFIED_TWICE,)
         together = self._deskew(pair, frame)
         with self._metrics.timing("health"):
-            faults = self._health(*together, raw)
+            faults = self._health(*together, raw, live)
             if not faults and self._deskewed and not self._deskewed.usable:
                 faults = (SKEW,)
             watched = self._aligner and not faults and recorded is None
@@ -89,15 +97,17 @@ class FrontEnd:
             self._deskewer.keep(self._deskewed)
         if not faults and self.alignment.excess_px is not None:
             faults = (MISALIGNED,)
+        if not faults and self._rig and (negative_px := self.alignment.negative_px):
+            faults = (_yawed(self._rig, negative_px),)
         return together, faults
 
     def trusted(self, disparity: Disparity) -> Disparity:
         """The last pair's disparity, without what its skew leaves in doubt."""
         return self._deskewed.trusted(disparity, self._rig) if self._deskewed and self._rig else disparity
 
-    def check_single(self, view: np.ndarray) -> tuple[Fault, ...]:
+    def check_single(self, view: np.ndarray, live: bool = False) -> tuple[Fault, ...]:
         """The faults of a single camera's view, which is not rectified."""
-        return self._health(view, None)
+        return self._health(view, None, live=live)
 
     def _deskew(self, pair: Pair, frame: Frame | None) -> Pair:
         self._deskewed = None
@@ -108,3 +118,13 @@ class FrontEnd:
         with self._metrics.timing("skew"):
             self._deskewed = self._deskewer(pair, frame.captured_ns, skew)
         return self._deskewed.pair
+
+
+def _yawed(rig: StereoRig, negative_px: float) -> Fault:
+    product = rig.focal_px * rig.baseline_m
+    true_m = product / (product / EXAMPLE_RANGE_M + negative_px)
+    return NEGATIVE_DISPARITY.because(
+        f"The background lies {negative_px:.1f} px beyond infinity, so a camera has turned by at least "
+        f"{math.degrees(negative_px / rig.focal_px):.2f}° in yaw, and what reads as {EXAMPLE_RANGE_M:g} m "
+        f"is at most {true_m:.1f} m away"
+    )

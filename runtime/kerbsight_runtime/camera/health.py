@@ -10,6 +10,8 @@ import numpy as np
 
 from kerbsight_runtime import _views
 from kerbsight_runtime.base.images import packed, to_grey
+from kerbsight_runtime.camera.cover import MAX_HIDDEN_SHARE, body_cells, hidden_share
+from kerbsight_runtime.camera.repeats import RepeatWatch
 from kerbsight_runtime.types import faults
 from kerbsight_runtime.types.faults import Fault
 
@@ -31,23 +33,31 @@ MAX_COPY_DIFFERENCE = 6  # grey levels, on average
 class ViewHealth:
     """One camera's health check. `sees_ground` rules out a scene that is too far away to show disparity."""
 
-    def __init__(self, sees_ground: bool, other_way: Callable[[Pair], Pair] | None = None) -> None:
+    def __init__(
+        self,
+        sees_ground: bool,
+        other_way: Callable[[Pair], Pair] | None = None,
+        body: np.ndarray | None = None,
+    ) -> None:
         """`other_way` rectifies a raw pair's bands as if its views were swapped: through each other's lens
-        models, swapped views hardly match at all."""
+        models, swapped views hardly match at all. `body` masks the vehicle in the left view."""
         self._sees_ground = sees_ground
         self._other_way = other_way
-        self._previous: tuple[np.ndarray, ...] = ()
+        self._repeats = RepeatWatch(), RepeatWatch()
+        self._body = None if body is None else body_cells(body)
         self._swapped = False
         self._frames = 0
 
     def __call__(
-        self, left: np.ndarray, right: np.ndarray | None, raw: Pair | None = None
+        self, left: np.ndarray, right: np.ndarray | None, raw: Pair | None = None, live: bool = False
     ) -> tuple[Fault, ...]:
-        """The views' faults. `raw` is the pair before rectification, which would hide a copy."""
+        """The views' faults. `raw` is the pair before rectification, which would hide a copy.
+
+        Views that are not `live` may come round again, as a looped file's do.
+        """
         views: tuple[np.ndarray, ...] = raw or ((left,) if right is None else (left, right))
-        previous = self._previous
-        self._previous = views
-        frozen = any(_same(view, earlier) for view, earlier in zip(views, previous, strict=False))
+        repeats = [watch(view, live) for watch, view in zip(self._repeats, views, strict=False)]
+        frozen = any(repeats)
         if any(map(self._burnt, views)):
             return (faults.BLOWN_OUT,)
         if right is None:
@@ -78,7 +88,9 @@ class ViewHealth:
             self._swapped = False
         elif not self._swapped:
             self._swapped = backward > SURE_LEAD * forward or _blocks_match_backward(left, right)
-        return (faults.SWAPPED,) if self._swapped else ()
+        if self._swapped:
+            return (faults.SWAPPED,)
+        return (faults.PARTLY_COVERED,) if hidden_share(left, right, self._body) > MAX_HIDDEN_SHARE else ()
 
     def _burnt(self, view: np.ndarray) -> bool:
         """Whether a view is clipped. A white sky is normal, so with ground in view only that counts."""

@@ -18,7 +18,7 @@ from kerbsight_runtime.models.stereo_network import NetworkMatcher
 from kerbsight_runtime.reid.places import GroundPlaneLocator
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.types.faults import MISALIGNED, STEREO_FAILED
+from kerbsight_runtime.types.faults import MISALIGNED, NEGATIVE_DISPARITY, STEREO_FAILED
 from kerbsight_runtime.types.frame import Frame, blank_view
 from kerbsight_runtime.types.protocols import Source
 from kerbsight_runtime.types.results import Disparity
@@ -64,7 +64,7 @@ class Camera:
             return CameraResult(self, blind(*given.faults))
         if self.rig.single:
             self.warn_once("gives one view, so it measures no depth and its sectors are unknown")
-            faults = self.front_end.check_single(frame.left)
+            faults = self.front_end.check_single(frame.left, self._live(given))
             return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
         if frame.depth is not None:
             return self._measure_depth(given, frame, frame.depth)
@@ -76,10 +76,14 @@ class Camera:
                 "for a single camera, use StereoRig.single_camera"
             )
 
-        (left, right), faults = self.front_end(frame.left, frame.right, given.alignment, frame)
+        (left, right), faults = self.front_end(
+            frame.left, frame.right, given.alignment, frame, self._live(given)
+        )
         frame = replace(frame, left=left, right=right, jpegs=())
         if MISALIGNED in faults:
             self.warn_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
+        if NEGATIVE_DISPARITY in faults:
+            self.warn_once(f"{faults[0].cause}; run kerbsight calibrate", about=NEGATIVE_DISPARITY)
         if faults or given.faults:
             return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
         try:
@@ -98,7 +102,7 @@ class Camera:
 
     def _measure_depth(self, given: CameraInput, frame: Frame, depth: np.ndarray) -> CameraResult:
         with self.metrics.timing("depth"):
-            frame, disparity, faults = self.depth_front_end(frame, depth)
+            frame, disparity, faults = self.depth_front_end(frame, depth, self._live(given))
         if faults or given.faults:
             scan = self.obstacle_detector.blind(*given.faults, *faults)
             return CameraResult(self, scan, frame, healthy=frame.pictured)
@@ -108,7 +112,12 @@ class Camera:
             scan = self.obstacle_detector(disparity, left, left, given.state)
         return CameraResult(self, scan, frame, disparity, healthy=frame.pictured)
 
-    def warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
+    def _live(self, given: CameraInput) -> bool:
+        """Whether the frames are a running camera's. A replay, which brings its alignment, was one."""
+        return self.source.live or given.alignment is not None
+
+    def warn_once(self, text: str, about: str | None = None) -> None:
+        """Log the text, unless it or another `about` the same thing has been logged."""
+        if (about or text) not in self._warned:
+            self._warned.add(about or text)
             logging.getLogger("kerbsight").warning("%s: %s", self.source.name, text)

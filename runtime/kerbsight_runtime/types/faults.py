@@ -107,7 +107,12 @@ STALLED = define(
 BLACK = define("black", "A view is dark and has no detail", "uncover the lenses, or raise exposure_ms")
 BLOWN_OUT = define("blown_out", "A view is overexposed", "lower exposure_ms and gain")
 COVERED = define("covered", "A view has no detail", "uncover the lenses, and face something with texture")
-FROZEN = define("frozen", "A view repeats its last frame exactly", "power the camera off and on")
+PARTLY_COVERED = define(
+    "partly_covered",
+    "A good part of one view is blank or blurred, and the other shows something there",
+    "clean or uncover both lenses",
+)
+FROZEN = define("frozen", "A view repeats one of its last frames exactly", "power the camera off and on")
 NO_DEPTH = define(
     "no_depth",
     "A depth camera measures next to nothing",
@@ -125,6 +130,11 @@ RECTIFIED_TWICE = define(
     "give the raw views, or a calibration with projection matrices",
 )
 MISALIGNED = define("misaligned", "The views' rows are too far out of line to correct", "kerbsight calibrate")
+NEGATIVE_DISPARITY = define(
+    "negative_disparity",
+    "The background lies beyond infinity, so a camera has turned in yaw and every range reads too far",
+    "kerbsight calibrate",
+)
 STEREO_FAILED = define(
     "stereo_failed",
     "Measuring depth raised an error",

@@ -36,6 +36,16 @@ void bands(Image image, Pairs rows, Out<float> out) {
   }
 }
 
+void strips(Image image, int rows, Out<float> out) {
+  const View view = view_of(image);
+  require(out.ndim() == 2 && out.size() && out.shape(0) <= 32768 && out.shape(1) <= size_t(view.width));
+  require(rows >= 1 && rows <= 256 && rows <= view.height);
+  const int count = out.shape(0), bins = out.shape(1);
+  for (int i = 0; i < count; ++i) {
+    strip(view, (i + 0.5) * (view.height - rows) / count, rows, bins, out.data() + size_t(i) * bins);
+  }
+}
+
 void shear_into(Image image, double offset, double across, double down, Out<uint8_t> out) {
   const View view = view_of(image);
   require(out.size() == image.size() && std::isfinite(offset + down) && std::abs(across) <= 1);
@@ -43,15 +53,15 @@ void shear_into(Image image, double offset, double across, double down, Out<uint
   shear(view, offset, across, down, out.data());
 }
 
-void slips(Image left, Image right, Pairs cells, int rows, int reach, Out<float> out) {
+void slips(Image left, Image right, Pairs cells, int rows, int leftward, int rightward, Out<float> out) {
   const View one = view_of(left), other = view_of(right);
-  require(one.width == other.width && one.height == other.height && out.size() == 3 * cells.shape(0));
-  require(rows >= 0 && rows <= 1024 && reach >= 0 && reach <= 4096);
+  require(one.width == other.width && one.height == other.height && out.size() == 4 * cells.shape(0));
+  require(rows >= 0 && rows <= 1024 && leftward >= 0 && leftward <= 32768 && rightward >= 0 && rightward <= 32768);
   for (size_t i = 0; i < cells.size(); ++i) require(cells.data()[i] >= 0 && cells.data()[i] <= 32768);
   for (size_t i = 0; i < cells.shape(0); ++i) {
-    const Slip found = slip(one, other, cells(i, 0), cells(i, 1), rows, reach);
-    float* row = out.data() + 3 * i;
-    row[0] = found.x, row[1] = found.y, row[2] = found.rows;
+    const Slip found = slip(one, other, cells(i, 0), cells(i, 1), {rows, leftward, rightward});
+    float* row = out.data() + 4 * i;
+    row[0] = found.x, row[1] = found.y, row[2] = found.rows, row[3] = found.disparity;
   }
 }
 
@@ -60,6 +70,7 @@ void slips(Image left, Image right, Pairs cells, int rows, int reach, Out<float>
 NB_MODULE(_views, module) {
   using nb::arg;
   module.def("bands", &bands, arg(), arg(), arg().noconvert());
+  module.def("strips", &strips, arg(), arg(), arg().noconvert());
   module.def("shear", &shear_into, arg(), arg(), arg(), arg(), arg().noconvert());
-  module.def("slips", &slips, arg(), arg(), arg(), arg(), arg(), arg().noconvert());
+  module.def("slips", &slips, arg(), arg(), arg(), arg(), arg(), arg(), arg().noconvert());
 }

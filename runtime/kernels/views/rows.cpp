@@ -41,6 +41,22 @@ void band(const View& view, int upper, int lower, int width, float* out) {
   }
 }
 
+void strip(const View& view, int top, int rows, int bins, float* out) {
+  const int bytes = view.width * view.channels;
+  std::vector<uint16_t> sums(bytes);
+  for (int y = top; y < top + rows; ++y) {
+    const uint8_t* row = view.row(y);
+    for (int i = 0; i < bytes; ++i) sums[i] += row[i];
+  }
+  for (int bin = 0, first = 0; bin < bins; ++bin) {
+    const int past = (bin + 1) * view.width / bins * view.channels;
+    int total = 0;
+    for (int i = first; i < past; ++i) total += sums[i];
+    out[bin] = float(total) / ((past - first) * rows);
+    first = past;
+  }
+}
+
 namespace {
 
 constexpr int kRun = 32;  // pixels that share one shift

@@ -15,6 +15,8 @@ constexpr int kBlock = 4, kCellColumns = 12, kCellRows = 10;  // a cell is 12×1
 constexpr float kMinCorner = 6.5f;  // mean squared gradient, in the direction where it is weakest
 constexpr float kMinScore = 0.85f, kMinLead = 0.08f, kMinPeak = 0.4f;
 constexpr size_t kPeaks = 5;
+constexpr int kPasses = 4;         // of refinement, at most
+constexpr float kSettled = 0.05f;  // pixels; a smaller step ends it
 
 struct Point {
   int x, y;
@@ -29,6 +31,15 @@ struct Window {
   }
   const int16_t* at(int x, int y) const { return &pixels[size_t(y) * width + x]; }
 
+  // Blurred by 1 2 1 both ways, and so 16 times as bright. Each side loses a pixel.
+  void smooth() {
+    int16_t* p = pixels.data();
+    for (size_t i = 0; i + 2 < pixels.size(); ++i) p[i] += 2 * p[i + 1] + p[i + 2];
+    for (size_t i = 0; i + 2 * width < pixels.size(); ++i) p[i] += 2 * p[i + width] + p[i + 2 * width];
+    for (int y = 1; y < height - 2; ++y) std::memmove(p + y * (width - 2), p + y * width, (width - 2) * sizeof *p);
+    width -= 2, height -= 2;
+  }
+
   float sample(float x, float y) const {
     x = std::clamp(x, 0.f, width - 1.001f), y = std::clamp(y, 0.f, height - 1.001f);
     const int16_t* p = at(int(x), int(y));
@@ -37,10 +48,11 @@ struct Window {
   }
 };
 
-// The top left of the patch whose middle 2×2 blocks are most like a corner.
+// The top left of the patch whose middle 2×2 blocks are most like a corner. It keeps a pixel from the
+// view's right and bottom edge, for smoothing.
 std::optional<Point> find_corner(const View& view, int x, int y) {
-  const int columns = std::min(kCellColumns, (view.width - x - 2 * kBlock) / kBlock);
-  const int rows = std::min(kCellRows, (view.height - y - 2 * kBlock) / kBlock);
+  const int columns = std::min(kCellColumns, (view.width - x - 2 * kBlock - 1) / kBlock);
+  const int rows = std::min(kCellRows, (view.height - y - 2 * kBlock - 1) / kBlock);
   if (columns < 2 || rows < 2) return {};
   const Window cell(view, x + kBlock - 1, y + kBlock - 1, columns * kBlock + 2, rows * kBlock + 2);
   std::array<int, 3> sums[kCellRows][kCellColumns] = {};
@@ -128,6 +140,7 @@ float slanted_score(const Window& patch, const Window& strip, Point at, float sl
 struct Peak {
   Point at;
   float score;
+  float slant = 0;
 };
 
 // The best few separate places, best first. The ground is slanted between the views, so each is also tried
@@ -144,14 +157,17 @@ std::vector<Peak> peaks(const Window& patch, const Window& strip) {
     Peak peak = *std::min_element(places.begin(), places.end(), better);
     const auto beside = [&](const Peak& p) { return std::max(std::abs(p.at.x - peak.at.x), std::abs(p.at.y - peak.at.y)) <= 2; };
     places.erase(std::remove_if(places.begin(), places.end(), beside), places.end());
-    for (float slant : {0.2f, 0.35f}) peak.score = std::max(peak.score, slanted_score(patch, strip, peak.at, slant));
+    for (float slant : {0.2f, 0.35f}) {
+      const float score = slanted_score(patch, strip, peak.at, slant);
+      if (score > peak.score) peak.score = score, peak.slant = slant;
+    }
     found.push_back(peak);
   }
   std::sort(found.begin(), found.end(), better);
   return found;
 }
 
-constexpr int kTerms = 5;
+constexpr int kTerms = 6;
 using Terms = std::array<double, kTerms>;
 
 Terms solve(std::array<Terms, kTerms> matrix, Terms values) {
@@ -167,49 +183,81 @@ Terms solve(std::array<Terms, kTerms> matrix, Terms values) {
   return values;
 }
 
-// The match's row to a fraction of a pixel, allowing for the views' brightness and for a slanted road.
-float refine(const Window& patch, const Window& strip, Point match) {
-  constexpr int kInner = kSide - 2;
-  std::array<Terms, kInner * kInner> terms;
-  std::array<Terms, kTerms> normal = {};
-  for (int n = 0; n < kInner * kInner; ++n) {
-    const int row = n / kInner + 1;
-    const int16_t* p = patch.at(n % kInner + 1, row);
-    const double across = (p[1] - p[-1]) / 2.0;
-    terms[n] = {across, (p[kSide] - p[-kSide]) / 2.0, across * (row - kSide / 2 + 0.5), double(*p), 1};
-    for (int i = 0; i < kTerms; ++i)
-      for (int j = 0; j < kTerms; ++j) normal[i][j] += terms[n][i] * terms[n][j];
+// The smoothed patch whose top left is `at`, with up to `margin` pixels around it. `origin` is its place there.
+struct Smoothed {
+  Point origin;
+  Window window;
+
+  static Smoothed around(const View& view, Point at, Point margin) {
+    const int x = std::max(at.x - margin.x - 1, 0), y = std::max(at.y - margin.y - 1, 0);
+    Window window(view, x, y, std::min(at.x + kSide + margin.x + 1, view.width) - x,
+                  std::min(at.y + kSide + margin.y + 1, view.height) - y);
+    window.smooth();
+    return {{at.x - x - 1, at.y - y - 1}, std::move(window)};
   }
-  float x = match.x, y = match.y;
-  for (int pass = 0; pass < 3; ++pass) {
-    Terms values = {};
-    for (int n = 0; n < kInner * kInner; ++n) {
-      const float found = strip.sample(x + n % kInner + 1, y + n / kInner + 1);
-      for (int i = 0; i < kTerms; ++i) values[i] += terms[n][i] * found;
+};
+
+// The match to a fraction of a pixel, as its offset from `match`. It allows for the views' brightness, and for
+// a slanted road or wall. Both views are smoothed, since interpolating fine detail pulls a match to half pixels.
+std::optional<std::array<float, 2>> refine(const View& left, const View& right, Point corner, Point match,
+                                           float slant) {
+  constexpr int kInner = kSide - 2, kCount = kInner * kInner;
+  constexpr float kMiddle = (kSide - 1) / 2.f;
+  const Smoothed patch = Smoothed::around(left, corner, {0, 0}), other = Smoothed::around(right, match, {5, 2});
+  float terms[kTerms][kCount], found[kCount];
+  for (int n = 0; n < kCount; ++n) {
+    const int row = n / kInner + 1, column = n % kInner + 1;
+    const int16_t* p = patch.window.at(column, row);
+    const float across = (p[1] - p[-1]) / 2.f, down = (p[kSide] - p[-kSide]) / 2.f;
+    const float each[kTerms] = {across, down, across * (row - kMiddle), across * (column - kMiddle), float(*p), 1};
+    for (int i = 0; i < kTerms; ++i) terms[i][n] = each[i];
+  }
+  const auto dot = [](const float* a, const float* b) {
+    double lanes[4] = {};
+    for (int n = 0; n < kCount; n += 4)
+      for (int i = 0; i < 4; ++i) lanes[i] += double(a[n + i]) * b[n + i];
+    return lanes[0] + lanes[1] + lanes[2] + lanes[3];
+  };
+  std::array<Terms, kTerms> normal;
+  for (int i = 0; i < kTerms; ++i)
+    for (int j = 0; j <= i; ++j) normal[i][j] = normal[j][i] = dot(terms[i], terms[j]);
+
+  float x = 0, y = 0, stretch = 0;
+  for (int pass = 0; pass < kPasses; ++pass) {
+    for (int n = 0; n < kCount; ++n) {
+      const int row = n / kInner + 1, column = n % kInner + 1;
+      const float shift = x - slant * (row - kMiddle) - stretch * (column - kMiddle);
+      found[n] = other.window.sample(other.origin.x + column + shift, other.origin.y + row + y);
     }
+    Terms values;
+    for (int i = 0; i < kTerms; ++i) values[i] = dot(terms[i], found);
     const Terms step = solve(normal, values);
-    const double gain = step[3];
-    if (!(gain > 0.2 && std::abs(step[0]) < gain && std::abs(step[1]) < gain)) return NAN;
-    x -= step[0] / gain, y -= step[1] / gain;
+    const double gain = step[4];
+    if (!(gain > 0.2 && std::abs(step[0]) < 1.5 * gain && std::abs(step[1]) < gain)) return {};
+    x -= step[0] / gain, y -= step[1] / gain, slant += step[2] / gain, stretch += step[3] / gain;
+    if (std::abs(step[0]) + std::abs(step[1]) < kSettled * gain && pass > 0) break;
   }
-  return y;
+  return std::array{x, y};
 }
 
 }  // namespace
 
-Slip slip(const View& left, const View& right, int x, int y, int rows, int reach) {
-  const auto corner = find_corner(left, x, y);
+Slip slip(const View& left, const View& right, int x, int y, Reach reach) {
+  const auto corner = find_corner(left, std::max(x, 1), std::max(y, 1));
   if (!corner) return {0, 0, NAN};
   Slip found{corner->x + kSide / 2.f, corner->y + kSide / 2.f, NAN};
-  const int start = std::max(0, corner->x - reach), top = std::max(0, corner->y - rows);
+  const int start = std::max(0, corner->x - reach.left), top = std::max(0, corner->y - reach.rows);
   const Window patch(left, corner->x, corner->y, kSide, kSide);
-  const Window strip(right, start, top, std::min(right.width, corner->x + kSide + 3) - start,
-                     std::min(right.height, corner->y + kSide + rows) - top);
+  const Window strip(right, start, top, std::min(right.width, corner->x + kSide + reach.right) - start,
+                     std::min(right.height, corner->y + kSide + reach.rows) - top);
   const std::vector<Peak> ranked = peaks(patch, strip);
   if (ranked.empty() || ranked[0].score < kMinScore) return {found.x, found.y, INFINITY};
   if (ranked.size() > 1 && ranked[1].score > ranked[0].score - kMinLead) return found;
-  const Point match = ranked[0].at;
-  found.rows = top + refine(patch, strip, match) - corner->y;
+  const Point match{start + ranked[0].at.x, top + ranked[0].at.y};
+  if (const auto offset = refine(left, right, *corner, match, ranked[0].slant)) {
+    found.rows = match.y + (*offset)[1] - corner->y;
+    found.disparity = corner->x - match.x - (*offset)[0];
+  }
   return found;
 }
 

@@ -1,6 +1,7 @@
-// The small per-frame work on a camera's views: health bands, drift measurement and drift correction.
+// The small per-frame work on a camera's views: health bands and strips, drift measurement and drift correction.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -38,13 +39,21 @@ void band(const View& view, int upper, int lower, int width, float* out);
 // out(x, y) = view(x - across * (y - height / 2), y + offset + across * x + down * y). `out` is packed.
 void shear(const View& view, double offset, double across, double down, uint8_t* out);
 
+// The mean grey of `rows` rows from `top`, in each of `bins` equal parts of the width.
+void strip(const View& view, int top, int rows, int bins, float* out);
+
 struct Slip {
   float x, y;
   float rows;  // how far below y the corner is in the right view; infinite if lost, NaN if it cannot be told
+  float disparity = NAN;
 };
 
-// Takes the best corner in the cell whose top left is (x, y), and looks for it in the right view: `rows` above
-// and below, and `reach` pixels to the left.
-Slip slip(const View& left, const View& right, int x, int y, int rows, int reach);
+// How far from a corner's own place the right view is searched, in pixels.
+struct Reach {
+  int rows, left, right;
+};
+
+// Takes the best corner in the cell whose top left is (x, y), and looks for it in the right view.
+Slip slip(const View& left, const View& right, int x, int y, Reach reach);
 
 }  // namespace kerbsight::views
