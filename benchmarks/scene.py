@@ -30,6 +30,8 @@ import scene_kitti as kitti
 from kerbsight_runtime.base.errors import GateError, InputError, KerbsightError
 from kerbsight_runtime.camera.alignment import Aligner
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
+from kerbsight_runtime.mapping.local_map import LocalMap, MapReading
+from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.sim import Rendering
 from kerbsight_runtime.sim.trials import FAMILIES, RIG, Trial
 from kerbsight_runtime.stereo.matcher import StereoMatcher
@@ -37,6 +39,7 @@ from kerbsight_runtime.types.results import Disparity
 from scene_scoring import SCORERS, Outcome
 
 SURVEY_TARGET_MS = 5.0
+DELAY_S = 0.3
 BANDS_M = (0, 1, 2, 3, 4, 5, 10, 15, 20, 1000)
 
 Case = tuple[str, Outcome]  # the family and seed, or the KITTI frame, and one thing counted in it
@@ -72,9 +75,16 @@ FIGURES = {
 }
 
 
-def survey_trial(trial: Trial, shot: Rendering, disparity: Disparity) -> ObstacleScan:
-    """A new Surveyor sees each trial, so nothing carries over."""
-    return ObstacleDetector(RIG, trial.vehicle, trial.mount)(disparity, shot.left, shot.right, trial.state)
+def first_reading(detector: ObstacleDetector, scan: ObstacleScan) -> MapReading:
+    """A new map sees each trial, so nothing carries over."""
+    motion = EgoMotion(detector.vehicle)
+    motion.update(0, None, [scan.ray_scan])
+    return LocalMap(detector.vehicle, [detector]).update([scan], motion, DELAY_S)
+
+
+def read_trial(trial: Trial, shot: Rendering, disparity: Disparity) -> MapReading:
+    detector = ObstacleDetector(RIG, trial.vehicle, trial.mount)
+    return first_reading(detector, detector(disparity, shot.left, trial.state))
 
 
 def aligned(shot: Rendering) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +101,7 @@ def run_family(
         trial, start = FAMILIES[family](seed), time.thread_time()
         shot = trial.render()
         times["render"].append(time.thread_time() - start)
-        scan = survey_trial(trial, shot, matcher(*aligned(shot) if align else (shot.left, shot.right)))
+        scan = read_trial(trial, shot, matcher(*aligned(shot) if align else (shot.left, shot.right)))
         yield from ((f"{family} {seed}", outcome) for outcome in SCORERS[family](trial, shot, scan))
 
 
@@ -104,9 +114,9 @@ def run_kitti(matcher: StereoMatcher, times: Times) -> Iterator[Case]:
             ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT),
             matcher(pair.left, pair.right),
         )
-        sectors = obstacle_detector(disparity, pair.left, pair.right).sectors
+        sectors = first_reading(obstacle_detector, obstacle_detector(disparity, pair.left)).sectors
         start = time.thread_time()
-        obstacle_detector(disparity, pair.left, pair.right)
+        obstacle_detector(disparity, pair.left)
         times["survey"].append(time.thread_time() - start)
         yield from ((pair.name, outcome) for outcome in kitti.score(kitti.true_ranges_m(pair), sectors))
 

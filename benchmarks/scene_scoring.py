@@ -1,4 +1,4 @@
-"""Judges one survey of a rendered trial against the trial's geometry."""
+"""Judges the first reading of a rendered trial against the trial's geometry."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerbsight_runtime.mapping.obstacles import ObstacleScan
+from kerbsight_runtime.mapping.local_map import MapReading
 from kerbsight_runtime.sim import Kind, Rendering, camera_in_world
 from kerbsight_runtime.sim.trials import RIG, Hazard, Trial
 from kerbsight_runtime.sim.truth import (
@@ -83,13 +83,13 @@ def score_solid(
     yield overrun(f"{prefix}_overrun", group, sectors, seen, counted)
 
 
-def score_obstacles(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
+def score_obstacles(trial: Trial, shot: Rendering, scan: MapReading) -> Iterator[Outcome]:
     for hazard in trial.hazards:
         yield from score_solid("obstacle", trial, shot, scan.sectors, hazard)
 
 
 def score_wall(prefix: str, trial: Trial, sectors: Sectors) -> Iterator[Outcome]:
-    """Counts the sectors that the wall fills from border to border, within the surveyor's range."""
+    """Counts the sectors that the wall fills from border to border, within the map's range."""
     solid = trial.world.solids[trial.hazards[0].solid]
     farthest = border_ranges_m(solid, trial.pose).max(0)
     filled = sectors.in_view & (farthest < sectors.max_range_m)
@@ -100,7 +100,7 @@ def score_wall(prefix: str, trial: Trial, sectors: Sectors) -> Iterator[Outcome]
         yield overrun(f"{prefix}_overrun", trial.label, sectors, true_m, filled)
 
 
-def score_walls(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
+def score_walls(trial: Trial, shot: Rendering, scan: MapReading) -> Iterator[Outcome]:
     return score_wall("wall", trial, scan.sectors)
 
 
@@ -139,7 +139,7 @@ def reported_heights_m(
     return kerbs.height_m[counted[sector] & on_edge(range_m, near_m[sector], far_m[sector])]
 
 
-def score_steps(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
+def score_steps(trial: Trial, shot: Rendering, scan: MapReading) -> Iterator[Outcome]:
     """At least half the edge's sectors must be obstacles, and half its kerb entries have the right height."""
     sectors, hazard = scan.sectors, trial.hazards[0]
     solid = trial.world.solids[hazard.solid]
@@ -162,7 +162,7 @@ def score_steps(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[O
     yield overrun("step_overrun", hazard.label, sectors, far, counted)
 
 
-def score_free(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
+def score_free(trial: Trial, shot: Rendering, scan: MapReading) -> Iterator[Outcome]:
     """Each sector must be measured free for as long as its middle stays in the path, up to 2 m."""
     sectors = scan.sectors
     needed = np.minimum(PATH_M, trial.vehicle.width_m / 2 / np.maximum(np.abs(np.sin(BEARINGS_RAD)), 1e-9))
@@ -173,7 +173,7 @@ def score_free(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Ou
     )
 
 
-def score_flight(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[Outcome]:
+def score_flight(trial: Trial, shot: Rendering, scan: MapReading) -> Iterator[Outcome]:
     """A free sector is in view, and neither it nor a neighbour holds a hazard."""
     sectors, taken = scan.sectors, np.zeros(SECTOR_COUNT, bool)
     for hazard in trial.hazards:
@@ -189,7 +189,7 @@ def score_flight(trial: Trial, shot: Rendering, scan: ObstacleScan) -> Iterator[
         yield Outcome("flight_blocked", bool(sectors.state[index] != "clear"), weather, None, detail)
 
 
-SCORERS: dict[str, Callable[[Trial, Rendering, ObstacleScan], Iterator[Outcome]]] = {
+SCORERS: dict[str, Callable[[Trial, Rendering, MapReading], Iterator[Outcome]]] = {
     "obstacles": score_obstacles,
     "walls": score_walls,
     "steps": score_steps,

@@ -2,19 +2,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-def survey(
+CONFIRMED: float
+
+class Scan:
+    noise_px: float
+    entry_m: float
+    def free_at(self, points: np.ndarray) -> np.ndarray: ...
+
+def scan(
     disparity: np.ndarray,
     valid: np.ndarray,
-    to_body: Sequence[float],
-    position: Sequence[float],
-    focal: float,
-    baseline: float,
-    doffs: float,
-    step: float,
-    slope: float,
-    height: float,
-    reach: float,
-    flying: bool,
-    nearest: np.ndarray,
-    findings: np.ndarray,
-) -> None: ...
+    noise: np.ndarray | None,
+    mask: np.ndarray | None,
+    left: np.ndarray,
+    lens: Sequence[float],
+    pose: Sequence[float],
+    vehicle: Sequence[float],
+) -> Scan: ...
+
+class LocalMap:
+    hazards: np.ndarray
+    def __init__(self, vehicle: Sequence[float], reach: float, cameras: int) -> None: ...
+    def move(self, step: Sequence[float], doubt: float, slip: float) -> None: ...
+    def anchored(self, scan: Scan) -> bool: ...
+    def update(
+        self, scans: Sequence[Scan | None], trusted: Sequence[bool], now: float, allowance: float
+    ) -> None: ...
+    def read(self, blind: np.ndarray, urgent: float) -> np.ndarray: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -72,3 +72,16 @@ class VehicleState:
     pitch_down_rad: float | None = None
     velocity_mps: tuple[float, float, float] | None = None  # in the body frame
     yaw_rate_radps: float | None = None  # counter-clockwise
+
+
+def levelled(mount: Mount, roll_rad: float, pitch_down_rad: float) -> Mount:
+    """The camera's pose in the frame that has the vehicle's heading but not its tilt."""
+    tilt = rotation(roll_rad, pitch_down_rad, 0)
+    turn = tilt @ rotation(mount.roll_rad, mount.pitch_down_rad, mount.yaw_rad)
+    return replace(
+        mount,
+        position_m=tuple((tilt @ mount.position_m).tolist()),
+        roll_rad=math.atan2(turn[2, 1], turn[2, 2]),
+        pitch_down_rad=math.asin(max(-1, min(1, -turn[2, 0]))),
+        yaw_rad=math.atan2(turn[1, 0], turn[0, 0]),
+    )

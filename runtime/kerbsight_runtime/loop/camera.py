@@ -93,8 +93,10 @@ class Camera:
             return CameraResult(self, blind(STEREO_FAILED), frame, healthy=True)
         disparity = self.front_end.trusted(disparity)
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, right, given.state)
-        return CameraResult(self, scan, frame, disparity, healthy=True)
+            scan = self.obstacle_detector(disparity, left, given.state)
+        return CameraResult(
+            self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=True
+        )
 
     def _measure_depth(self, given: CameraInput, frame: Frame, depth: np.ndarray) -> CameraResult:
         with self.metrics.timing("depth"):
@@ -105,8 +107,10 @@ class Camera:
         # A frozen or dark image would mislead visual odometry.
         left = frame.left if frame.pictured else blank_view(disparity.valid.shape)
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, left, given.state)
-        return CameraResult(self, scan, frame, disparity, healthy=frame.pictured)
+            scan = self.obstacle_detector(disparity, left, given.state)
+        return CameraResult(
+            self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=frame.pictured
+        )
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:

@@ -11,17 +11,11 @@ from kerbsight_runtime.loop.camera import Camera, CameraResult
 from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.loop.output_worker import OutputWorker, offer_to_all
 from kerbsight_runtime.loop.stage import Cycle, Stage
-from kerbsight_runtime.mapping.fusion import unknown_sectors
 from kerbsight_runtime.motion.ego_motion import EgoMotion
-from kerbsight_runtime.types.scene import Scene, Sectors
+from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
 Observer = Callable[[CycleInput, Scene], None]  # told of each scene after the outputs
-
-
-def blind_sectors(cameras: Sequence[Camera]) -> Sectors:
-    """The sectors of a stop: all are unknown."""
-    return unknown_sectors([camera.obstacle_detector.blind() for camera in cameras])
 
 
 class Loop:
@@ -52,7 +46,6 @@ class Loop:
         self._metrics = metrics
         self._pool = pool
         self._motion = EgoMotion(vehicle)
-        self._blind = blind_sectors(cameras)
 
     def __iter__(self) -> Iterator[Scene]:
         for given in self._inputs:
@@ -60,8 +53,9 @@ class Loop:
 
     def _run_cycle(self, given: CycleInput) -> Scene:
         cameras = self._measure(given)
-        self._update_motion(given, cameras)
-        cycle = Cycle(given, cameras, self._motion, self._blind)
+        with self._metrics.timing("motion"):
+            self._update_motion(given, cameras)
+        cycle = Cycle(given, cameras, self._motion)
         for stage in self._stages:
             stage.process(cycle)
 

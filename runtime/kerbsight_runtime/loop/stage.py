@@ -7,17 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
-import numpy as np
-
+from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.loop.camera import CameraResult
 from kerbsight_runtime.loop.cycle import CycleInput, InferenceRecord
+from kerbsight_runtime.mapping.local_map import MapReading
 from kerbsight_runtime.mapping.overlay import GroundMask
-from kerbsight_runtime.mapping.speed import Way
 from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.types.faults import Fault
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.reasons import Reason
-from kerbsight_runtime.types.scene import Corridor, Grid, Kerbs, Objects, Scene, Sectors, View
+from kerbsight_runtime.types.scene import Corridor, Grid, Objects, Scene, View
 
 ValueT = TypeVar("ValueT", covariant=True)
 OtherT = TypeVar("OtherT")
@@ -50,35 +49,37 @@ class Cycle:
     input: CycleInput
     cameras: Sequence[CameraResult]
     motion: EgoMotion
-    sectors: Sectors  # unknown until the mapping stage has run
-    kerbs: Kerbs = field(default_factory=Kerbs)
-    held: np.ndarray = field(default_factory=lambda: np.empty((0, 5)))  # see HazardMemory
+    map: MapReading = field(init=False)  # set by the first stage
     objects: list[Stamped[Objects]] = field(default_factory=list)  # at most one entry for each camera
     masks: list[Stamped[GroundMask]] = field(default_factory=list)  # likewise
     masks_decide: bool = False  # only ground that a mask calls walkable may be driven on
     grid: Grid | None = None
     corridor: Corridor | None = None
-    way: Way = field(default_factory=Way)
     speed_limit_mps: float = 0.0
     limit_reason: Fault | Reason | None = None
     faults: list[Fault] = field(default_factory=list)  # the stages' own
     inferences: dict[str, InferenceRecord] = field(default_factory=dict)
 
+    @property
+    def lifetime_s(self) -> float:
+        """How long from its capture the scene counts, and so how long a vehicle may act on it."""
+        return (self.input.expires_ns - self.input.captured_ns) / NS_PER_S
+
     def scene(self) -> Scene:
         return Scene(
             self.input.captured_ns,
             self.input.expires_ns,
-            self.sectors,
+            self.map.sectors,
             faults=(*self._camera_faults(), *self.faults),
             objects=Objects.concatenate([each.value for each in self.objects]),
-            kerbs=self.kerbs,
+            kerbs=self.map.kerbs,
             grid=self.grid,
             corridor=self.corridor,
             views=tuple(self._views()),
-            free_m=self.way.free_m,
+            free_m=self.map.way.free_m,
             speed_limit_mps=self.speed_limit_mps,
             limit_reason=self.limit_reason,
-            free_behind_m=self.way.behind_m,
+            free_behind_m=self.map.way.behind_m,
         )
 
     def as_played(self) -> CycleInput:
@@ -91,9 +92,9 @@ class Cycle:
 
     def _camera_faults(self) -> list[Fault]:
         """Each fault once and, where there are several cameras, again with the camera that has it."""
-        faults = [fault for each in self.cameras for fault in each.scan.faults]
+        faults = [fault for own in self.map.faults for fault in own]
         if len(self.cameras) > 1:
-            faults += [fault.on_camera(x.camera.index) for x in self.cameras for fault in x.scan.faults]
+            faults += [fault.on_camera(camera) for camera, own in enumerate(self.map.faults) for fault in own]
         return list(dict.fromkeys(faults))
 
     def _views(self) -> Iterator[View]:

@@ -1,7 +1,8 @@
-"""Joins the cameras' obstacle scans and masks into one grid and its corridor."""
+"""Joins the local map and the cameras' masks into one grid and its corridor."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -9,10 +10,10 @@ from itertools import compress
 import numpy as np
 
 from kerbsight_runtime.base.clock import NS_PER_S
-from kerbsight_runtime.mapping.corridor import CorridorFilter
+from kerbsight_runtime.mapping.corridor import corridor_of
 from kerbsight_runtime.mapping.grid import GridBuilder
 from kerbsight_runtime.mapping.layout import Layout
-from kerbsight_runtime.mapping.obstacles import ObstacleScan
+from kerbsight_runtime.mapping.local_map import MapReading
 from kerbsight_runtime.mapping.overlay import NO_OVERLAY, Overlay
 from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.types.scene import Basis, Corridor, Grid
@@ -23,47 +24,47 @@ MAX_MASK_AGE_NS = 3 * NS_PER_S  # beyond it, the sum of the vehicle's motions sa
 
 @dataclass(frozen=True, eq=False)
 class CameraEvidence:
-    """One camera's obstacle scan and walkable mask."""
+    """One camera's part in the grid."""
 
-    scan: ObstacleScan
+    in_view: np.ndarray
+    measured: bool  # it has a scan in this cycle
     captured_ns: int
     overlay: Overlay | None = None
     overlay_ns: int = 0  # the capture of the frame that the mask is of
 
 
 class CorridorEstimator:
-    """The builder of a ground vehicle's grid and corridor. Call it once a cycle, after Fusion."""
+    """The builder of a ground vehicle's grid and corridor. It keeps nothing but the grid's layout."""
 
     def __init__(self, vehicle: Vehicle) -> None:
-        self._width_m = vehicle.width_m
-        self._filter = CorridorFilter()
+        self._vehicle = vehicle
         self._layout: Layout | None = None
 
     def __call__(
-        self, cameras: Sequence[CameraEvidence], basis: Basis, held: np.ndarray, motion: EgoMotion
+        self, reading: MapReading, cameras: Sequence[CameraEvidence], basis: Basis, motion: EgoMotion
     ) -> tuple[Grid, Corridor] | tuple[None, None]:
-        """`held` has Fusion's hazards out of view."""
-        flat = basis == Basis.FLAT_GROUND
-        step = motion.last_step(needed=any(x.overlay and x.overlay_ns < x.captured_ns for x in cameras))
-        working = [bool(evidence.overlay if flat else evidence.scan.ray_scan) for evidence in cameras]
+        working = [bool(x.overlay) if basis == Basis.FLAT_GROUND else x.measured for x in cameras]
+        if not any(working):
+            return None, None
+        width_m = self._vehicle.width_m
         if self._layout is None:
-            max_range_m = max(evidence.scan.sectors.max_range_m for evidence in cameras)
-            self._layout = Layout.around(_in_view(cameras), max_range_m, self._width_m)
-        builder = GridBuilder(self._layout, basis, self._width_m)
-        for camera, evidence in enumerate(cameras):
-            if flat and evidence.overlay:
+            self._layout = Layout.around(reading.sectors.in_view, reading.sectors.max_range_m, width_m)
+        builder = GridBuilder(self._layout, basis, width_m)
+        if basis == Basis.DEPTH:
+            builder.add_measured(reading.rays, None)
+        for camera, evidence in compress(enumerate(cameras), working):
+            if basis == Basis.FLAT_GROUND:
                 builder.add_flat(_carried(camera, evidence, motion))
-            elif evidence.scan.ray_scan:
-                builder.add_measured(
-                    evidence.scan.ray_scan,
-                    None if basis == Basis.DEPTH else _carried(camera, evidence, motion),
-                )
-        if not all(working):
+            elif basis == Basis.MASK_AND_DEPTH:
+                builder.add_measured(reading.rays, _carried(camera, evidence, motion))
+        if basis == Basis.FLAT_GROUND and not all(working):
             builder.add_blind(_in_view(cameras) & ~_in_view(compress(cameras, working)))
-        builder.add_held(held)
 
-        corridor = self._filter(builder.grid, *builder.finish(), step, motion.elapsed_s)
-        return (builder.grid, corridor) if any(working) else (None, None)
+        free_m = math.inf if basis == Basis.DEPTH else builder.free_length_m()
+        if basis != Basis.FLAT_GROUND:
+            way = reading.way
+            free_m = min(free_m, way.free_m and way.free_m + self._vehicle.length_m / 2)
+        return builder.grid, corridor_of(basis, builder.edges(), round(free_m, 4))
 
 
 def _carried(camera: int, evidence: CameraEvidence, motion: EgoMotion) -> Overlay:
@@ -74,4 +75,4 @@ def _carried(camera: int, evidence: CameraEvidence, motion: EgoMotion) -> Overla
 
 
 def _in_view(cameras: Iterable[CameraEvidence]) -> np.ndarray:
-    return np.any([evidence.scan.sectors.in_view for evidence in cameras], axis=0)
+    return np.any([evidence.in_view for evidence in cameras], axis=0)

@@ -9,9 +9,8 @@ import numpy as np
 from kerbsight_runtime import _corridor
 from kerbsight_runtime.mapping.corridor import Edges
 from kerbsight_runtime.mapping.layout import Layout
-from kerbsight_runtime.mapping.obstacles import RayScan
 from kerbsight_runtime.mapping.overlay import Overlay
-from kerbsight_runtime.mapping.rays import PER_SECTOR, RAY_COUNT
+from kerbsight_runtime.mapping.rays import PER_SECTOR, RAY_COUNT, Readings
 from kerbsight_runtime.types.scene import Basis, Cell, Grid
 
 KERB_REACH = 0.35  # of the range: this far, stereo finds a low kerb beside the way
@@ -28,24 +27,20 @@ class GridBuilder:
         self._looked = np.zeros((layout.shape[0], 2 * math.ceil(width_m / 2 / layout.cell_m - 1e-6)), bool)
         self._ends = [np.empty((0, 3), np.float32)]  # where each ray ends, and 1 if it is blocked there
 
-    def finish(self) -> tuple[Edges, float]:
-        """The edges, and the free length. Like a sector's, that counts from the first ground in view.
-
-        Stereo loses a low kerb long before its range ends. So without a mask, an edge is taken to run on.
-        """
+    def edges(self) -> Edges:
+        """Stereo loses a low kerb long before its range ends. So without a mask, an edge is taken to run on."""
         layout = self._layout
-        cells = self.grid.cells
-        basis = self.grid.basis
-        sure_m = KERB_REACH * layout.reach_m if basis == Basis.DEPTH else math.inf
-        edges = Edges(*_corridor.fit(np.concatenate(self._ends), cells, layout.place, sure_m))
-        return edges, round(_corridor.free_length(cells, self._looked, layout.place, basis.drivable.value), 4)
+        sure_m = KERB_REACH * layout.reach_m if self.grid.basis == Basis.DEPTH else math.inf
+        return Edges(*_corridor.fit(np.concatenate(self._ends), self.grid.cells, layout.place, sure_m))
 
-    def add_measured(self, ray_scan: RayScan, overlay: Overlay | None) -> None:
-        """Add a stereo camera. Its mask only labels ground that was measured as free."""
-        rays = ray_scan.rays
-        self._add(
-            np.array([ray_scan.nearest_m, rays.clear_m, rays.range_m, rays.kerb_m], np.float32), overlay
-        )
+    def free_length_m(self) -> float:
+        """How far the cells ahead are drivable. Like a sector's, that counts from the first ground in view."""
+        grid = self.grid
+        return _corridor.free_length(grid.cells, self._looked, self._layout.place, grid.basis.drivable.value)
+
+    def add_measured(self, rays: Readings, overlay: Overlay | None) -> None:
+        """Add the map, with one camera's mask. That only labels ground that was measured as free."""
+        self._add(np.array([rays.begin_m, rays.clear_m, rays.range_m, rays.kerb_m]), overlay)
 
     def add_flat(self, overlay: Overlay) -> None:
         self._add(_ALL_FREE, overlay)
@@ -57,9 +52,6 @@ class GridBuilder:
         rays[0, ~sectors.repeat(PER_SECTOR)] = np.inf
         rays[1] = 0
         self._add(rays, None)
-
-    def add_held(self, held: np.ndarray) -> None:
-        _corridor.stamp(self.grid.cells, self._layout.place, held)
 
     def _add(self, rays: np.ndarray, overlay: Overlay | None) -> None:
         layout = self._layout

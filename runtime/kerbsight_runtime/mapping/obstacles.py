@@ -1,4 +1,4 @@
-"""From one camera's disparity to sectors and kerbs."""
+"""From one camera's disparity to its scan: the ground, what stands on it, and the space seen through."""
 
 from __future__ import annotations
 
@@ -7,43 +7,52 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kerbsight_runtime import _terrain
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.camera.projection import Projection
-from kerbsight_runtime.mapping import flight, ground
+from kerbsight_runtime.mapping import coverage
 from kerbsight_runtime.mapping.boxes import locate_boxes
-from kerbsight_runtime.mapping.plane import find_pose
-from kerbsight_runtime.mapping.rays import DIRECTIONS, PER_SECTOR, Rays, by_sector, trace
+from kerbsight_runtime.mapping.plane import find_pose, mount_error_m
+from kerbsight_runtime.mapping.rays import by_sector
 from kerbsight_runtime.motion.odometry import GroundView
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.faults import NO_ATTITUDE, NO_GROUND, Fault
 from kerbsight_runtime.types.results import Disparity
-from kerbsight_runtime.types.scene import Kerbs, Sectors
-from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState
+from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState, levelled
 
 REACH_PX = 5.5  # by default a rig is trusted out to where its disparity falls to this
 MAX_DEFAULT_RANGE_M = 30.0
+FLIGHT_MARGIN_M = 0.25  # kept free above and below a drone
+
+
+@dataclass(frozen=True, eq=False)
+class RayScan(GroundView):
+    """The detail of one frame, column by column, for the local map."""
+
+    columns: _terrain.Scan
+    mount_error_m: float = 0.0  # how much lower the ground lies than the mount can explain
 
 
 @dataclass(frozen=True, eq=False)
 class ObstacleScan:
     """What one camera measured in one frame."""
 
-    sectors: Sectors
-    kerbs: Kerbs
     faults: tuple[Fault, ...]
     pose: Mount  # where the camera really was: the mount, corrected by the ground or the attitude
     ray_scan: RayScan | None = field(default=None, repr=False)  # None if nothing was measured
 
 
-@dataclass(frozen=True, eq=False)
-class RayScan(GroundView):
-    """The detail behind an obstacle scan, ray by ray, which Fusion needs to hold hazards and let them go."""
-
-    rays: Rays
+def native_vehicle(vehicle: Vehicle) -> list[float]:
+    """The numbers of Vehicle in kernels/terrain/geometry.h."""
+    flying = vehicle.kind == "drone"
+    top_m = vehicle.height_m / 2 + FLIGHT_MARGIN_M if flying else vehicle.height_m
+    bottom_m = -top_m if flying else vehicle.max_step_m
+    slope = math.tan(vehicle.max_slope_rad)
+    return [vehicle.width_m, vehicle.length_m, bottom_m, top_m, vehicle.max_step_m, slope, flying]
 
 
 class ObstacleDetector:
-    """Finds the obstacles and kerbs in one camera's disparity. It keeps nothing from frame to frame.
+    """Scans one camera's frames.
 
     A ground vehicle's `mount` is a prior, and without one the camera is taken to be above the body origin.
     `mask` is bool HxW, True on the vehicle's own body.
@@ -65,42 +74,43 @@ class ObstacleDetector:
         self.vehicle = vehicle
         self.mount = mount
         self.body = None if mask is None else np.ascontiguousarray(mask, bool)
-        self._max_disparity = max_disparity
+        self._outside_body = None if self.body is None else ~self.body
         farthest_m = rig.focal_px * rig.baseline_m / max(REACH_PX, rig.doffs_px + 1)
         self.max_range_m = max_range_m or min(farthest_m, MAX_DEFAULT_RANGE_M)
+        self._height_known = vehicle.kind == "ground" and mount is not None and mount.position_m[2] > 0
+        self._last_pose = mount if self._height_known else None
 
-        nominal = Projection(rig, mount or Mount())
-        if vehicle.kind == "ground" and nominal.pose.position_m[2] > 0:
-            self.in_view = ground.sectors_in_view(self._nearest_ground_m(nominal, slice(None)))
-        else:
-            self.in_view = flight.sectors_in_view(nominal, self.max_range_m, max_disparity, None)
+        entry_m = coverage.ground_entry_m if self._height_known else coverage.flight_entry_m
+        self.entry_m = entry_m(Projection(rig, mount or Mount()), self.max_range_m, max_disparity, self.body)
+        self.in_view = np.isfinite(by_sector(self.entry_m)).all(1)
         if not (self.in_view.any() or rig.single):  # a single camera may look anywhere
             where = "ground" if vehicle.kind == "ground" else "flight level"
             raise InputError(
                 f"with this mount and mask the camera does not see the {where} "
                 f"{self.max_range_m:.1f} m away; check the mount, or set max_range_m"
             )
-        self._rays_in_view = self.in_view.repeat(PER_SECTOR)
 
     def __call__(
-        self, disparity: Disparity, left: np.ndarray, right: np.ndarray, state: VehicleState | None = None
+        self, disparity: Disparity, left: np.ndarray, state: VehicleState | None = None
     ) -> ObstacleScan:
         if disparity.pixels.shape != self.rig.size[::-1]:
             height, width = disparity.pixels.shape
             raise InputError(
                 f"the frame is {width}x{height}, but the rig is for {self.rig.size[0]}x{self.rig.size[1]}"
             )
-        if self.body is not None:
-            disparity = replace(disparity, valid=disparity.valid & ~self.body)
-        if self.vehicle.kind == "drone":
-            return self._in_flight(disparity, left, state)
-        return self._on_ground(disparity, left)
+        if self._outside_body is not None:
+            disparity = replace(disparity, valid=disparity.valid & self._outside_body)
+        if self.vehicle.kind == "ground":
+            return self._on_ground(disparity, left)
+        roll_rad, pitch_rad = (state.roll_rad, state.pitch_down_rad) if state else (None, None)
+        if roll_rad is None or pitch_rad is None or not math.isfinite(roll_rad + pitch_rad):
+            return self.blind(NO_ATTITUDE)
+        pose = levelled(self.mount or Mount(), roll_rad, pitch_rad)
+        return ObstacleScan((), pose, self._scan(pose, disparity, left))
 
     def blind(self, *faults: Fault) -> ObstacleScan:
         """The scan of a camera that has no usable frame."""
-        return ObstacleScan(
-            Sectors.unknown(self.in_view, self.max_range_m), Kerbs(), faults, self.mount or Mount()
-        )
+        return ObstacleScan(faults, self.mount or Mount())
 
     def locate(self, xyxy: np.ndarray, disparity: Disparity, scan: ObstacleScan) -> np.ndarray:
         """Nx3 body-frame positions of boxes in the same frame; NaN where too little was measured."""
@@ -108,55 +118,32 @@ class ObstacleDetector:
         return locate_boxes(xyxy, measured, Projection(self.rig, scan.pose))
 
     def _on_ground(self, disparity: Disparity, left: np.ndarray) -> ObstacleScan:
+        """With no ground in view, the camera is taken to be where the ground last showed it, or as mounted."""
         pose = find_pose(self.rig, disparity.pixels, disparity.valid, self.mount)
         if pose is None:
-            return self.blind(NO_GROUND)
-        view = Projection(self.rig, pose)
-        nearest_m = self._nearest_ground_m(view, self._rays_in_view)
-        rays = trace(view, self.vehicle, disparity, self.max_range_m, nearest_m)
-        unexplained = np.isfinite(nearest_m) & (rays.clear_m == 0) & ~(rays.range_m < 1.5 * nearest_m)
-        too_near = ground.too_near(unexplained, nearest_m, view, disparity, left)
-        return self._summary(RayScan(view, left, disparity, nearest_m, rays), too_near)
+            if self._last_pose is None:
+                return self.blind(NO_GROUND)
+            return ObstacleScan((NO_GROUND,), self._last_pose, self._scan(self._last_pose, disparity, left))
+        scan = self._scan(pose, disparity, left)
+        if self._height_known and self.mount:
+            error_m = mount_error_m(self.rig, pose, self.mount, scan.nearest_m, self.vehicle)
+            scan = replace(scan, mount_error_m=error_m)
+        if not scan.mount_error_m:
+            self._last_pose = pose
+        return ObstacleScan((), pose, scan)
 
-    def _in_flight(self, disparity: Disparity, left: np.ndarray, state: VehicleState | None) -> ObstacleScan:
-        tilt = (state.roll_rad, state.pitch_down_rad) if state else (None, None)
-        if tilt[0] is None or tilt[1] is None or not math.isfinite(tilt[0] + tilt[1]):
-            return self.blind(NO_ATTITUDE)
-        view = Projection(self.rig, flight.levelled(self.mount or Mount(), tilt[0], tilt[1]))
-        nearest_m = np.where(self._rays_in_view, self._too_near_m(view), np.inf)
-        rays = trace(view, self.vehicle, disparity, self.max_range_m, nearest_m)
-        too_near = flight.settle(rays, view, disparity, left, self.body, self.max_range_m, self._rays_in_view)
-        return self._summary(RayScan(view, left, disparity, nearest_m, rays), too_near)
-
-    def _nearest_ground_m(self, view: Projection, rays: np.ndarray | slice) -> np.ndarray:
-        return ground.nearest_ground_m(view, self.max_range_m, self._max_disparity, self.body, rays)
-
-    def _too_near_m(self, view: Projection) -> np.ndarray:
-        """By ray, the range from the body origin within which nothing can be matched."""
-        depth_m = float(self.rig.depth_m(np.array(self._max_disparity)))
-        return np.maximum(DIRECTIONS @ view.pose.position_m, 0) + depth_m
-
-    def _summary(self, ray_scan: RayScan, too_near: np.ndarray) -> ObstacleScan:
-        rays = ray_scan.rays
-        too_near = too_near & self._rays_in_view
-        rays.range_m[too_near] = np.fmin(rays.range_m, self._too_near_m(ray_scan.view))[too_near]
-        rays.top_m[too_near] = ray_scan.view.pose.position_m[2]
-        rays.kerb_m[too_near] = np.nan
-
-        range_m = np.fmin.reduce(by_sector(rays.range_m), 1)
-        clear_m = by_sector(rays.clear_m).min(1) * self.in_view
-        sectors = Sectors.measured(range_m, clear_m, self.in_view, self.max_range_m)
-        return ObstacleScan(sectors, _kerbs(rays), (), ray_scan.view.pose, ray_scan)
-
-
-def _kerbs(rays: Rays) -> Kerbs:
-    """Each sector's nearest step, with the middle one of the heights that its rays measured."""
-    heights = np.sort(by_sector(rays.kerb_m), 1)
-    counts = np.isfinite(heights).sum(1)
-    sectors = np.flatnonzero(counts >= 2)
-    ranges = by_sector(np.where(np.isnan(rays.kerb_m), np.inf, rays.range_m))
-    sectors = sectors[ranges[sectors].min(1).argsort()]
-    ray = sectors * PER_SECTOR + ranges[sectors].argmin(1)
-    position = DIRECTIONS[ray] * rays.range_m[ray, None]
-    position[:, 2] = rays.level_m[ray]
-    return Kerbs(position.astype(np.float32), heights[sectors, counts[sectors] // 2])
+    def _scan(self, pose: Mount, disparity: Disparity, left: np.ndarray) -> RayScan:
+        rig = self.rig
+        lift_m = self.mount.position_m[2] - pose.position_m[2] if self._height_known and self.mount else 0
+        lens = [rig.focal_px, *rig.centre_px, rig.baseline_m, rig.doffs_px, disparity.max_disparity]
+        columns = _terrain.scan(
+            disparity.pixels,
+            disparity.valid,
+            disparity.noise,
+            self.body,
+            np.atleast_3d(left),
+            [*lens, lift_m, self.max_range_m],
+            [*pose.optical_to_body.ravel().tolist(), *pose.position_m],
+            native_vehicle(self.vehicle),
+        )
+        return RayScan(Projection(rig, pose), left, disparity, columns.entry_m, columns)

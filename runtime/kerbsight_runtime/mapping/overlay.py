@@ -11,7 +11,6 @@ import numpy as np
 from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.mapping.layout import Layout
 from kerbsight_runtime.mapping.obstacles import RayScan
-from kerbsight_runtime.mapping.rays import ray_of
 from kerbsight_runtime.motion.odometry import Motion
 from kerbsight_runtime.types.results import Segmentation
 
@@ -88,8 +87,7 @@ def _heights_m(walkable: np.ndarray, ray_scan: RayScan, layout: Layout) -> np.nd
     with np.errstate(invalid="ignore"):
         points = ray_scan.view.points_m(col, row, ray_scan.disparity.pixels[row, col])
     points = points[np.isfinite(points).all(1)]
-    range_m = np.hypot(points[:, 0], points[:, 1])
-    points = points[range_m < np.minimum(0.95 * ray_scan.rays.clear_m[ray_of(points)], layout.reach_m)]
+    points = points[ray_scan.columns.free_at(points[:, :2])[:, 0] > 0]
 
     rows, cols = (math.ceil(count / PATCH_CELLS) for count in layout.shape)
     place = (points[:, :2] - layout.origin_m) / (PATCH_CELLS * layout.cell_m)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from kerbsight_runtime.rig import StereoRig
-from kerbsight_runtime.vehicle import Mount
+from kerbsight_runtime.vehicle import Mount, Vehicle
 
 SAMPLES = 1200
 CANDIDATES = 64
@@ -20,6 +20,9 @@ MIN_LEVEL_M = 0.05  # planes less far apart are one
 # With no mount to go by, the camera is taken to be upright and to look ahead or down.
 LOOSE_PRIOR = Mount(pitch_down_rad=math.radians(20))
 LOOSE_TILT_RAD = math.radians(32)
+# A mount is right to within these, with the body's own sway and the rig's error of scale.
+MOUNT_HEIGHT_SHARE = 0.03
+MOUNT_TILT_RAD = math.radians(2)
 
 _RIDGE = 1e-9 * np.eye(3)
 _VOTERS = (np.arange(200) + 0.5) / 200
@@ -74,6 +77,20 @@ def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Moun
     return replace(
         base, position_m=position, pitch_down_rad=math.asin(forward), roll_rad=math.atan2(right, down)
     )
+
+
+def mount_error_m(rig: StereoRig, pose: Mount, mount: Mount, entry_m: float, vehicle: Vehicle) -> float:
+    """How much lower the fitted ground lies than the mount says; 0 if a slope or a small step explains it.
+
+    A slope that begins under the view, which is `entry_m` from the camera, meets the vehicle's own ground there.
+    """
+    error_m = pose.position_m[2] - mount.position_m[2]
+    tilt_rad = pose.pitch_down_rad - mount.pitch_down_rad
+    run_m = entry_m if tilt_rad * error_m > 0 else vehicle.length_m / 2
+    slope_m = max(abs(tilt_rad) - MOUNT_TILT_RAD, 0) * run_m
+    noise_share = FIT_PX * math.hypot(entry_m, pose.position_m[2]) / (rig.focal_px * rig.baseline_m)
+    allowed_m = vehicle.max_step_m + slope_m + (MOUNT_HEIGHT_SHARE + noise_share) * mount.position_m[2]
+    return error_m if abs(error_m) > allowed_m else 0.0
 
 
 def _planes_through(rays: np.ndarray, disparity: np.ndarray) -> np.ndarray:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.motion.heading import MAX_INTERVAL_S, Heading, HeadingLog
 from kerbsight_runtime.motion.odometry import GroundView, Motion, reported_motion, visual_odometry
+from kerbsight_runtime.motion.stillness import Fingerprint
 from kerbsight_runtime.types.protocols import StateProvider
 from kerbsight_runtime.vehicle import Vehicle, VehicleState
 
-TOP_SPEED_MPS = 3.0  # assumed while the motion is not known
+COASTING_S = 0.3  # for so long, a vehicle whose motion is not known is taken to keep its velocity
+REACTION_S = 1.0  # a blind vehicle may take this long to start braking
+UNKNOWN_TURN_RAD = 0.1  # by how much its course may bend, where only its speed is known
 MAX_STATE_AGE_NS = 200_000_000
 HISTORY_NS = 6 * NS_PER_S
 MAX_STEPS = 4096
@@ -24,13 +28,14 @@ def state_at(providers: Sequence[StateProvider], time_ns: int) -> VehicleState |
     return state if state and abs(state.measured_ns - time_ns) <= MAX_STATE_AGE_NS else None
 
 
-@dataclass
-class _Step:
-    """The motion from one cycle to the next."""
+@dataclass(frozen=True)
+class Step:
+    """The motion from one cycle to the next, and what is not known of it."""
 
-    captures_ns: Sequence[int] = field(default_factory=list)  # of each camera's frame at its end
-    elapsed_s: float = 0.0
-    motion: Motion | None = None
+    motion: Motion = field(default_factory=Motion)
+    slip_m: float = 0.0  # it may have gone this much further ahead; negative takes earlier slips back
+    doubt_m: float = 0.0  # and be off by this much in any direction
+    captures_ns: Sequence[int] = ()  # of each camera's frame at its end
 
 
 class EgoMotion:
@@ -40,12 +45,19 @@ class EgoMotion:
     """
 
     def __init__(self, vehicle: Vehicle) -> None:
-        self._on_ground = vehicle.kind == "ground"
+        self.step = Step()
+        self.time_ns = 0
+        self.elapsed_s = 0.0  # between the last two cycles
+        self.speed_mps = vehicle.max_speed_mps  # the highest that it may have now
+        self.unmeasured_m = 0.0  # the slips since its motion was last known
+        self._vehicle = vehicle
         self._headings = HeadingLog()
-        self._steps: deque[_Step] = deque(maxlen=MAX_STEPS)
-        self._last_ns: int | None = None
+        self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self._last_views: Sequence[GroundView | None] = ()
-        self._untried: list[tuple[GroundView, GroundView]] = []  # for visual odometry, camera by camera
+        self._velocity = Motion()  # the last that was known, for each second
+        self._unknown_s = 0.0
+        self._blind_s = 0.0
+        self._anchors: dict[int, Fingerprint] = {}  # by camera, of the last views whose place was known
 
     def update(
         self,
@@ -55,45 +67,75 @@ class EgoMotion:
         captures_ns: Sequence[int] = (),
     ) -> None:
         """Start a cycle. `captures_ns` has each camera's own capture time, where those differ."""
-        elapsed_s = 0.0 if self._last_ns is None else (time_ns - self._last_ns) / NS_PER_S
-        step = _Step(captures_ns or [time_ns] * len(views), elapsed_s)
-        self._untried = []
-        if abs(elapsed_s) <= MAX_INTERVAL_S:
-            step.motion = reported_motion(state, elapsed_s)
-            if self._on_ground:
-                pairs = zip(self._last_views, views, strict=False)
-                self._untried = [(before, after) for before, after in pairs if before and after]
-        self._steps.append(step)
-        while abs(step.captures_ns[0] - self._steps[0].captures_ns[0]) > HISTORY_NS:
+        self.elapsed_s = abs(time_ns - self.time_ns) / NS_PER_S if self._steps else 0.0
+        self._blind_s = 0.0 if any(self._last_views) else self._blind_s + self.elapsed_s
+        step = self._measured(state, views) or self._guessed(views) if self.elapsed_s else Step()
+        self.step = replace(step, captures_ns=captures_ns or [time_ns] * len(views))
+        self._steps.append(self.step)
+        while abs(self.step.captures_ns[0] - self._steps[0].captures_ns[0]) > HISTORY_NS:
             self._steps.popleft()
         self._headings.add(time_ns, state)
-        self._last_ns = time_ns
+        self.time_ns = time_ns
         self._last_views = views
 
-    @property
-    def elapsed_s(self) -> float:
-        """The time between the last two cycles."""
-        return self._steps[-1].elapsed_s
+    def _measured(self, state: VehicleState | None, views: Sequence[GroundView | None]) -> Step | None:
+        if self.elapsed_s > MAX_INTERVAL_S:
+            return None
+        flying = self._vehicle.kind == "drone"
+        rate = state.yaw_rate_radps if state else None
+        turn_rad = rate * self.elapsed_s if rate is not None and math.isfinite(rate) else None
+        motion = None if turn_rad is None else reported_motion(state, self.elapsed_s, turn_rad, flying)
+        doubt_m = 0.0
+        if motion is None:
+            pairs = [] if flying else zip(self._last_views, views, strict=False)
+            seen = next(filter(None, (visual_odometry(a, b) for a, b in pairs if a and b)), None)
+            motion = reported_motion(state, self.elapsed_s, seen.yaw_rad if seen else 0, flying) or seen
+            if motion is None:
+                return None
+            doubt_m = 0 if seen else UNKNOWN_TURN_RAD * abs(motion.forward_m)
+        self._velocity = motion.scaled(1 / self.elapsed_s)
+        self.speed_mps = math.hypot(self._velocity.forward_m, self._velocity.left_m)
+        self._unknown_s = self.unmeasured_m = 0.0
+        self._anchors = {}
+        return Step(motion, 0.0, doubt_m)
 
-    def last_step(self, needed: bool) -> Motion | None:
-        """The motion between the last two cycles. Visual odometry runs only once, and only if `needed`."""
-        step = self._steps[-1]
-        while needed and self._untried and not step.motion:
-            step.motion = visual_odometry(*self._untried.pop(0))
-        return step.motion
+    def _guessed(self, views: Sequence[GroundView | None]) -> Step:
+        """It coasts through a short lapse. What else it may have done is slip, unless the view is unchanged."""
+        vehicle = self._vehicle
+        for camera, before in enumerate(self._last_views):
+            if before and camera not in self._anchors and not self._unknown_s:
+                self._anchors[camera] = Fingerprint.of(before)
+        now = {camera: Fingerprint.of(view) for camera, view in enumerate(views) if view}
+        if any(anchor.matches(now[camera]) for camera, anchor in self._anchors.items() if camera in now):
+            step = Step(slip_m=-self.unmeasured_m)
+            self._velocity = Motion()
+            self._unknown_s = self.unmeasured_m = self.speed_mps = 0.0
+            return step
+
+        coasted = self._velocity.scaled(min(self.elapsed_s, max(COASTING_S - self._unknown_s, 0)))
+        self._unknown_s += self.elapsed_s
+        # It has been told to stop ever since it went blind, or since the last scene expired.
+        braking_s = min(max(self._blind_s - REACTION_S, self.elapsed_s - REACTION_S, 0), self.elapsed_s)
+        driving_s = self.elapsed_s - braking_s
+        top_mps = min(
+            self.speed_mps + vehicle.braking_mps2 * driving_s, max(vehicle.max_speed_mps, self.speed_mps)
+        )
+        self.speed_mps = max(top_mps - vehicle.braking_mps2 * braking_s, 0)
+        travel_m = top_mps * driving_s + (top_mps**2 - self.speed_mps**2) / (2 * vehicle.braking_mps2)
+        slip_m = max(travel_m - coasted.forward_m, 0)
+        self.unmeasured_m += slip_m
+        return Step(coasted, slip_m)
 
     def since(self, camera: int, captured_ns: int) -> tuple[Motion, float]:
         """The known motion since a camera's frame, and the metres that may have been driven besides."""
         motion = Motion()
-        unknown_m = 0.0
+        slip_m = 0.0
         for step in reversed(self._steps):
             if step.captures_ns[camera] <= captured_ns:
                 break
-            if step.motion:
-                motion = step.motion.then(motion)
-            else:
-                unknown_m += TOP_SPEED_MPS * abs(step.elapsed_s)
-        return motion, unknown_m
+            motion = step.motion.then(motion)
+            slip_m += step.slip_m
+        return motion, max(slip_m, 0)
 
     def heading_at(self, time_ns: int) -> Heading:
         return self._headings.at(time_ns)

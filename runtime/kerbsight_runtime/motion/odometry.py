@@ -16,6 +16,7 @@ from kerbsight_runtime.vehicle import VehicleState, rotation
 PATCH_PX = 96
 PATCH_DEPTH = 1.6  # the patch's side, as a multiple of the distance from the camera to its near edge
 MIN_TRACKS = 8
+MAX_STEP_M = 1000.0  # a longer step in one cycle is a damaged reading
 STILL_PX = 0.15  # less is noise, which must not add up while the vehicle waits
 
 _GRID = np.mgrid[12:85:12, 12:85:12].reshape(2, -1).T.astype(np.float32)
@@ -28,7 +29,7 @@ class GroundView:
     view: Projection
     left: np.ndarray
     disparity: Disparity
-    nearest_m: np.ndarray  # by bearing, the range at which measuring begins; infinite out of view
+    nearest_m: float  # the range from the camera at which measuring begins
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,12 @@ class Motion:
     forward_m: float = 0.0
     left_m: float = 0.0
     yaw_rad: float = 0.0
+    up_m: float = 0.0
 
-    def carry(self, points_m: np.ndarray) -> np.ndarray:
-        """Points that stand still, moved from the old body frame into the new."""
-        return (points_m - (self.forward_m, self.left_m, 0)) @ rotation(0, 0, self.yaw_rad)
+    def scaled(self, factor: float) -> Motion:
+        return Motion(
+            factor * self.forward_m, factor * self.left_m, factor * self.yaw_rad, factor * self.up_m
+        )
 
     def then(self, later: Motion) -> Motion:
         cos, sin = math.cos(self.yaw_rad), math.sin(self.yaw_rad)
@@ -49,16 +52,23 @@ class Motion:
             self.forward_m + cos * later.forward_m - sin * later.left_m,
             self.left_m + sin * later.forward_m + cos * later.left_m,
             self.yaw_rad + later.yaw_rad,
+            self.up_m + later.up_m,
         )
 
 
-def reported_motion(state: VehicleState | None, elapsed_s: float) -> Motion | None:
-    if state is None or state.velocity_mps is None or state.yaw_rate_radps is None:
+def reported_motion(
+    state: VehicleState | None, elapsed_s: float, yaw_rad: float, flying: bool
+) -> Motion | None:
+    """The motion at the controller's velocity, during a turn of this much."""
+    if state is None or state.velocity_mps is None:
         return None
-    yaw = state.yaw_rate_radps * elapsed_s
-    turn = rotation(state.roll_rad or 0, state.pitch_down_rad or 0, yaw / 2)
-    forward, left, _ = (turn @ state.velocity_mps * elapsed_s).tolist()
-    return Motion(forward, left, yaw) if math.isfinite(forward + left + yaw) else None
+    tilt = (state.roll_rad or 0, state.pitch_down_rad or 0) if flying else (0, 0)
+    forward, left, up = (rotation(*tilt, yaw_rad / 2) @ state.velocity_mps * elapsed_s).tolist()
+    return (
+        Motion(forward, left, yaw_rad, up * flying)
+        if abs(forward) + abs(left) + abs(up) < MAX_STEP_M
+        else None
+    )
 
 
 def visual_odometry(before: GroundView, after: GroundView) -> Motion | None:
@@ -101,7 +111,7 @@ _WINDOW = cv2.createHanningWindow((PATCH_PX, PATCH_PX), cv2.CV_32F)
 def _patch_to_ground(ground: GroundView) -> np.ndarray:
     """From (column, row, 1) to (x, y, 1): a square ahead of the camera, at the bottom of its view."""
     pose = ground.view.pose
-    near_m = max(ground.nearest_m.min() - math.hypot(*pose.position_m[:2]), pose.position_m[2] / 2)
+    near_m = max(ground.nearest_m, pose.position_m[2] / 2)
     step = PATCH_DEPTH * near_m / PATCH_PX
     ahead = np.array([[0, step, near_m], [step, 0, -step * PATCH_PX / 2], [0, 0, 1]])
     to_body = rotation(0, 0, pose.yaw_rad)

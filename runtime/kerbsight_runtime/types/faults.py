@@ -136,6 +136,12 @@ NO_GROUND = define(
     "check the mount, and that the ground is in view",
     FaultKind.NO_GROUND,
 )
+WRONG_MOUNT = define(
+    "wrong_mount",
+    "The ground is not where the mount says: a step lies under the view, or the mount or the baseline is wrong",
+    "move the vehicle back from any kerb; then measure the camera's height, and check the calibration",
+    FaultKind.NO_GROUND,
+)
 NO_ATTITUDE = define(
     "no_attitude",
     "A drone has no attitude from within 0.2 s of the frame",

@@ -53,12 +53,6 @@ void paint_cells(Array<uint8_t, -1, -1> cells, Array<bool, -1, -1> looked, Place
         lane_of(layout, looked));
 }
 
-void stamp_held(Array<uint8_t, -1, -1> cells, Place place, Array<const double, -1, 5> held) {
-  for (size_t i = 0; i < held.shape(0); ++i) {
-    stamp(layout_of(cells, place), float(held(i, 0)), float(held(i, 1)), float(held(i, 3)), cells.data());
-  }
-}
-
 float free_ahead(Array<const uint8_t, -1, -1> cells, Array<bool, -1, -1> looked, Place place, uint8_t drivable) {
   const Layout layout = layout_of(cells, place);
   return free_length(layout, cells.data(), lane_of(layout, looked), drivable);
@@ -87,7 +81,6 @@ NB_MODULE(_corridor, module) {
   using namespace nb::literals;
   module.def("paint", paint_cells, "cells"_a.noconvert(), "looked"_a.noconvert(), "place"_a, "spans"_a, "rays"_a,
              "mask"_a.none());
-  module.def("stamp", stamp_held, "cells"_a.noconvert(), "place"_a, "held"_a);
   module.def("free_length", free_ahead);
   module.def("ends", find_ends, "rays"_a, "mask"_a.none(), "reach"_a, "cell"_a, "out"_a.noconvert());
   module.def("fit", fit, "ends"_a, "cells"_a.noconvert(), "place"_a, "sure"_a);

@@ -2,42 +2,145 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
 
-#include <cmath>
+#include <cstring>
 
-#include "walk.h"
+#include "local_map.h"
+#include "thresholds.h"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 using namespace kerbsight::terrain;
 
 namespace {
 
-template <class T, class Shape>
-using Array = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
+template <class T, int... Sizes>
+using Array = nb::ndarray<T, nb::shape<Sizes...>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Map = Array<const T, -1, -1>;
+constexpr int kHazardFields = sizeof(Hazard) / sizeof(float);
 
-// Far enough past the reach to see the foot of a flight of stairs.
-constexpr float kBeyondReach = 2.5f;
-
-void survey(Array<const float, nb::ndim<2>> disparity, Array<const bool, nb::ndim<2>> valid,
-            std::array<float, 9> to_body, std::array<float, 3> position, float focal, float baseline, float doffs,
-            float step, float slope, float height, float reach, bool flying,
-            Array<const float, nb::shape<kRays>> nearest,
-            Array<float, nb::shape<kRays, sizeof(Finding) / sizeof(float)>> findings) {
-  float sum = focal + baseline + doffs + step + slope + height + reach;
-  for (float value : to_body) sum += value;
-  for (float value : position) sum += value;
-  if (disparity.shape(0) != valid.shape(0) || disparity.shape(1) != valid.shape(1) || !std::isfinite(sum) ||
-      !(focal > 0 && baseline > 0 && slope > 0 && reach > 0 && reach <= 1e4f)) {
-    throw nb::value_error("the maps differ in size, or a number is out of range");
+template <size_t Count>
+void check_finite(const std::array<float, Count>& values) {
+  for (float value : values) {
+    if (!(std::fabs(value) < kFar)) throw nb::value_error("a number is out of range");
   }
+}
+
+// As mapping/obstacles.py packs them.
+Vehicle vehicle_of(const std::array<float, 7>& v) {
+  check_finite(v);
+  if (!(v[0] > 0 && v[1] > 0 && v[5] > 0)) throw nb::value_error("not a vehicle");
+  return {v[0], v[1], v[2], v[3], v[4], v[5], v[6] != 0};
+}
+
+Camera camera_of(int width, int height, const std::array<float, 8>& lens, const std::array<float, 12>& p) {
+  check_finite(lens), check_finite(p);
+  if (!(lens[0] > 0 && lens[3] > 0 && lens[5] + lens[4] > 0 && lens[7] > 0)) throw nb::value_error("not a camera");
+  return {width, height, lens[0], lens[1], lens[2], lens[3], lens[4], lens[5], {p[0], p[3], p[6]}, {p[1], p[4], p[7]},
+          {p[2], p[5], p[8]}, {p[9], p[10], p[11]}, lens[6], lens[7]};
+}
+
+std::shared_ptr<Scan> scan(Map<float> disparity, Map<bool> valid, std::optional<Map<uint8_t>> noise,
+                           std::optional<Map<bool>> mask, Array<const uint8_t, -1, -1, -1> left,
+                           std::array<float, 8> lens, std::array<float, 12> pose, std::array<float, 7> vehicle) {
+  const size_t height = disparity.shape(0), width = disparity.shape(1);
+  const auto fits = [&](const auto& map) { return map.shape(0) == height && map.shape(1) == width; };
+  const bool alike = fits(valid) && fits(left) && (!noise || fits(*noise)) && (!mask || fits(*mask));
+  if (!alike || !disparity.size() || std::max(width, height) > INT16_MAX || (left.shape(2) != 1 && left.shape(2) != 3)) {
+    throw nb::value_error("the maps differ in size");
+  }
+  const Camera camera = camera_of(int(width), int(height), lens, pose);
+  const Vehicle body = vehicle_of(vehicle);
+  if (!body.flying && !(camera.position.z > 0)) throw nb::value_error("the camera is under the ground");
+  const Pictures pictures{disparity.data(), valid.data(), noise ? noise->data() : nullptr, mask ? mask->data() : nullptr,
+                          left.data(), int(left.shape(2))};
   nb::gil_scoped_release unlocked;
-  thread_local Grid grid;  // keeps its memory from frame to frame
-  const Camera camera{to_body, position, focal, baseline, doffs};
-  grid.fill(camera, disparity.data(), valid.data(), int(valid.shape(1)), int(valid.shape(0)), kBeyondReach * reach,
-            height, slope);
-  walk(grid, camera, {step, slope, height, reach, flying}, nearest.data(), reinterpret_cast<Finding*>(findings.data()));
+  return std::make_shared<Scan>(camera, body, pictures);
+}
+
+template <class Row>
+auto table(const Row* rows, size_t count) {
+  return nb::ndarray<nb::numpy, const float>(rows, {count, sizeof(Row) / sizeof(float)}).cast(nb::rv_policy::copy);
+}
+
+float entry_of(const Scan& scan) {
+  float nearest = kFar;
+  for (const Column& column : scan.columns) nearest = std::min(nearest, column.entry);
+  return nearest;
+}
+
+// Whether the scan measured free ground at each of these places.
+auto free_at(const Scan& scan, Array<const float, -1, 2> points) {
+  std::vector<std::array<float, 1>> free;
+  for (size_t i = 0; i < points.shape(0); ++i) {
+    const Vector offset = Vector{points(i, 0), points(i, 1), 0} - scan.camera.position;
+    free.push_back({float(std::isfinite(offset.level()) && scan.footing(scan.column_of(offset), offset.level()) == kFree)});
+  }
+  return table(free.data(), free.size());
+}
+
+// The rays, and then the strips ahead and behind.
+auto read_map(const LocalMap& map, Array<const float, kRays> blind, float urgent) {
+  std::vector<Reading> readings(kRays);
+  const LocalMap::Query query{blind.data(), urgent};
+  map.read_rays(query, readings.data());
+  readings.push_back(map.read_strip(query, 1)), readings.push_back(map.read_strip(query, -1));
+  return table(readings.data(), readings.size());
+}
+
+void set_hazards(LocalMap& map, Array<const float, -1, kHazardFields> rows) {
+  std::vector<Hazard> hazards(rows.shape(0));
+  if (rows.size()) std::memcpy(static_cast<void*>(hazards.data()), rows.data(), rows.nbytes());
+  for (const Hazard& each : hazards) {
+    check_finite(std::array{each.x, each.y, each.radius, each.bottom, each.top, each.doubt, each.slip, each.short_by / 2});
+  }
+  map.hazards.all = std::move(hazards);
 }
 
 }  // namespace
 
-NB_MODULE(_terrain, module) { module.def("survey", survey); }
+NB_MODULE(_terrain, module) {
+  module.attr("CONFIRMED") = kConfirmed;
+  nb::class_<Scan>(module, "Scan")
+      .def_ro("noise_px", &Scan::noise)
+      .def_prop_ro("entry_m", entry_of)
+      .def("free_at", free_at)
+      .def("debug", [](const Scan& s) {
+        std::vector<std::array<float, 8>> rows;
+        for (int c = 0; c < s.panorama.columns; ++c)
+          for (int r = 0; r < s.panorama.rows; ++r) {
+            const int i = s.panorama.at(c, r);
+            rows.push_back({float(c), float(r), float(s.panorama.pixels[i].x), float(s.panorama.pixels[i].y), s.panorama.cells[i], float(s.ground[i] + 2 * s.sky[i]), s.panorama.plane[r], s.columns[c].air});
+          }
+        return table(rows.data(), rows.size());
+      })
+      .def("debug_edges", [](const Scan& s) {
+        std::vector<std::array<float, 6>> rows;
+        for (const Outline& o : s.outlines) { const Edge& e = s.strips.edges[o.edge]; rows.push_back({s.strips.middle(e.strip), e.y, o.at_least, o.measured, float(o.body_above), float(s.strips.width)}); }
+        rows.push_back({0, 0, s.strips.noise, 0, 0, 0});
+        return table(rows.data(), rows.size());
+      });
+  module.def("scan", scan, "disparity"_a, "valid"_a, "noise"_a.none(), "mask"_a.none(), "left"_a, "lens"_a, "pose"_a, "vehicle"_a);
+  nb::class_<LocalMap>(module, "LocalMap")
+      .def("__init__", [](LocalMap* map, std::array<float, 7> vehicle, float reach, unsigned cameras) {
+        if (!(reach > 0 && reach <= 1e4f)) throw nb::value_error("the reach is out of range");
+        new (map) LocalMap(vehicle_of(vehicle), reach, int(cameras));
+      })
+      .def("move", [](LocalMap& map, std::array<float, 4> step, float doubt, float slip) {
+        check_finite(step), check_finite(std::array{doubt, slip});
+        map.move({{step[0], step[1], step[2]}, std::cos(step[3]), std::sin(step[3])}, doubt, slip);
+      })
+      .def("anchored", &LocalMap::anchored)
+      .def("update", [](LocalMap& map, std::vector<std::optional<std::shared_ptr<Scan>>> scans, std::vector<bool> trusted, double now, float allowance) {
+        if (scans.size() != map.cameras() || trusted.size() != scans.size()) throw nb::value_error("each camera needs a scan or None");
+        std::vector<std::shared_ptr<Scan>> plain;
+        for (const auto& each : scans) plain.push_back(each.value_or(nullptr));
+        map.update(plain, trusted, now, allowance);
+      })
+      .def("read", read_map)
+      .def_prop_rw("hazards", [](const LocalMap& map) { return table(map.hazards.all.data(), map.hazards.all.size()); }, set_hazards);
+}

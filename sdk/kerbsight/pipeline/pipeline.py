@@ -22,11 +22,12 @@ from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.loop.live_inputs import LiveInputs
-from kerbsight_runtime.loop.loop import Loop, Observer, blind_sectors
+from kerbsight_runtime.loop.loop import Loop, Observer
 from kerbsight_runtime.loop.output_worker import OutputWorker
 from kerbsight_runtime.loop.scheduling import short_pauses, stereo_threads, usable_cores
 from kerbsight_runtime.loop.stage import Stage
-from kerbsight_runtime.loop.stages.mapping import CorridorStage, MappingStage
+from kerbsight_runtime.loop.stages.mapping import CorridorStage, MappingStage, SpeedLimitStage
+from kerbsight_runtime.mapping.local_map import blind_sectors
 from kerbsight_runtime.models.stereo_network import NetworkMatcher
 from kerbsight_runtime.recording.recorder import Recorder
 from kerbsight_runtime.stereo.matcher import StereoMatcher
@@ -162,9 +163,10 @@ class Pipeline:
             metrics=self.metrics,
             load=lambda section: self._load_model(section, section.task),
         )
-        stages: list[Stage] = [MappingStage(self.vehicle, self.metrics)]
+        stages: list[Stage] = [MappingStage(self.vehicle, self._cameras, self.metrics)]
         for name, section in config.stages().items():
             stages += section.build(name, context)
+        stages.append(SpeedLimitStage(self.vehicle))
         if self.vehicle.kind == "ground":
             stages.append(CorridorStage(self.vehicle, self.metrics))
         return stages
@@ -208,7 +210,7 @@ class Pipeline:
         )
 
     def _open_outputs(self, controllers: bool) -> None:
-        blind = blind_sectors(self._cameras)
+        blind = blind_sectors([camera.obstacle_detector for camera in self._cameras])
         for output in self.outputs:
             if output.controller == controllers:
                 self._workers.append(

@@ -1,46 +1,45 @@
-"""The stages that every loop has: the sectors first, and the grid and corridor last."""
+"""The stages that every loop has: the local map first, and the speed limit and the corridor last."""
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
 from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.loop.camera import Camera
 from kerbsight_runtime.loop.stage import Cycle, Stage
 from kerbsight_runtime.mapping.corridor_estimator import CameraEvidence, CorridorEstimator
-from kerbsight_runtime.mapping.fusion import Fusion
-from kerbsight_runtime.mapping.speed import SpeedLimiter, Way
-from kerbsight_runtime.types.reasons import Reason
-from kerbsight_runtime.types.scene import BEARINGS_RAD, Basis
+from kerbsight_runtime.mapping.local_map import LocalMap
+from kerbsight_runtime.mapping.speed import SpeedLimiter
+from kerbsight_runtime.types.scene import Basis
 from kerbsight_runtime.vehicle import Vehicle
 
 
 class MappingStage(Stage):
-    """Merges the cameras' obstacle scans and the held hazards into the sectors and kerbs."""
+    """Adds the cameras' scans to the local map, and reads it."""
 
-    def __init__(self, vehicle: Vehicle, metrics: Metrics) -> None:
-        self._fusion = Fusion(vehicle)
-        self._vehicle = vehicle
-        self._limiter = SpeedLimiter(vehicle)
+    def __init__(self, vehicle: Vehicle, cameras: Sequence[Camera], metrics: Metrics) -> None:
+        self._map = LocalMap(vehicle, [camera.obstacle_detector for camera in cameras])
         self._metrics = metrics
 
     def process(self, cycle: Cycle) -> None:
         with self._metrics.timing("fusion"):
-            cycle.sectors, cycle.kerbs = self._fusion([each.scan for each in cycle.cameras], cycle.motion)
-        cycle.held = self._fusion.held
-        sectors = cycle.sectors
-        lane = np.abs(np.sin(BEARINGS_RAD)) * sectors.clear_m < self._vehicle.width_m / 2
-        lane &= (np.cos(BEARINGS_RAD) > 0) & (sectors.in_view | (sectors.clear_m > 0))
-        nearest = np.where(lane, sectors.clear_m, np.inf).argmin()
-        free_m = max(float(sectors.clear_m[nearest]) - self._vehicle.length_m / 2, 0)
-        faults = [fault for each in cycle.cameras for fault in each.scan.faults]
-        reason = Reason.OBSTACLE if sectors.state[nearest] == "obstacle" else Reason.UNMEASURED
-        cycle.way = Way(free_m, faults[0] if faults else reason)
-        delay_s = (cycle.input.expires_ns - cycle.input.captured_ns) / 1e9
-        cycle.speed_limit_mps, cycle.limit_reason = self._limiter(cycle.way, delay_s)
+            cycle.map = self._map.update(
+                [each.scan for each in cycle.cameras], cycle.motion, cycle.lifetime_s
+            )
+
+
+class SpeedLimitStage(Stage):
+    """Turns the free way into the speed limit."""
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        self._limiter = SpeedLimiter(vehicle)
+
+    def process(self, cycle: Cycle) -> None:
+        cycle.speed_limit_mps, cycle.limit_reason = self._limiter(cycle.map.way, cycle.lifetime_s)
 
 
 class CorridorStage(Stage):
-    """Builds a ground vehicle's grid and corridor from the obstacle scans and any masks."""
+    """Builds a ground vehicle's grid and corridor from the map and any masks."""
 
     def __init__(self, vehicle: Vehicle, metrics: Metrics) -> None:
         self._estimator = CorridorEstimator(vehicle)
@@ -50,15 +49,18 @@ class CorridorStage(Stage):
         with self._metrics.timing("corridor"):
             masks = {mask.camera: mask for mask in cycle.masks}
             evidence = []
-            for each in cycle.cameras:
+            for each, faults in zip(cycle.cameras, cycle.map.faults, strict=True):
                 captured_ns = each.frame.captured_ns if each.frame else cycle.input.captured_ns
+                camera = (
+                    each.camera.obstacle_detector.in_view,
+                    bool(each.scan.ray_scan and not faults),
+                    captured_ns,
+                )
                 if each.healthy and (mask := masks.get(each.camera.index)):
-                    evidence.append(
-                        CameraEvidence(each.scan, captured_ns, mask.value.overlay, mask.captured_ns)
-                    )
+                    evidence.append(CameraEvidence(*camera, mask.value.overlay, mask.captured_ns))
                 else:
-                    evidence.append(CameraEvidence(each.scan, captured_ns))
-            cycle.grid, cycle.corridor = self._estimator(evidence, _basis(cycle), cycle.held, cycle.motion)
+                    evidence.append(CameraEvidence(*camera))
+            cycle.grid, cycle.corridor = self._estimator(cycle.map, evidence, _basis(cycle), cycle.motion)
 
 
 def _basis(cycle: Cycle) -> Basis:

@@ -1,0 +1,213 @@
+// Decides how far the space over the ground was seen to be empty, where the matcher measured nothing.
+//
+// A patch without a match is taken to stand on what was measured just below it, as a wall or the sky does. That
+// fails for what hangs in the air. If such a thing is blank, its lower outline is a level edge, which is noted
+// for the parallax to place. If it has texture, it is too near to match or repeats, and is not free space.
+
+#include "scan.h"
+#include "thresholds.h"
+
+namespace kerbsight::terrain {
+namespace {
+
+constexpr float kOpen = -1;  // a patch runs out of view on this side
+
+class Air {
+ public:
+  explicit Air(Scan& scan) : scan_(scan), view_(scan.panorama), strips_(scan.strips) {
+    for (int column = 0; column < view_.columns; ++column) check(column);
+    for (int edge = 0; edge < int(strips_.edges.size()); ++edge) note(edge);
+  }
+
+ private:
+  struct Ends {
+    float left, right;  // ranges
+    int columns;
+    float nearer() const { return std::min(left, right) == kOpen ? std::max({left, right, 0.f}) : std::min(left, right); }
+  };
+
+  float cell(int column, int row) const { return view_.cells[view_.at(column, row)]; }
+
+  // What was measured at both ends of a patch's row. A stray match inside it is no end.
+  Ends ends(int column, int row) const {
+    Ends found{kOpen, kOpen, 1};
+    for (int side : {1, -1}) {
+      for (int at = column + side; at >= 0 && at < view_.columns && cell(at, row) != Panorama::kOutOfView; at += side, ++found.columns) {
+        const int next = std::clamp(at + side, 0, view_.columns - 1);
+        if (cell(at, row) < 0 || strips_.blank(std::max(strips_.texture_at(view_.pixels[view_.at(at, row)]), strips_.texture_at(view_.pixels[view_.at(next, row)])))) continue;
+        (side > 0 ? found.left : found.right) = scan_.range_of(std::max(cell(at, row), cell(next, row)), row);
+        break;
+      }
+    }
+    return found;
+  }
+
+  // Whether some of these rows pass through the vehicle's heights beyond this range.
+  bool in_the_way(int first, int last, float range) const {
+    const Vehicle& vehicle = scan_.vehicle;
+    const bool over = view_.tan[first] >= 0 && scan_.height_at(range, first) > vehicle.top;
+    return !over && !(view_.tan[last] <= 0 && scan_.height_at(range, last) < vehicle.bottom);
+  }
+
+  void check(int index) {
+    Column& column = scan_.columns[index];
+    const Camera& camera = scan_.camera;
+    int bottom = 0, top = view_.rows - 1;
+    while (bottom <= top && cell(index, bottom) == Panorama::kOutOfView) ++bottom;
+    while (top > bottom && cell(index, top) == Panorama::kOutOfView) --top;
+    if (bottom >= top) return;
+    const auto from = [&](float rise, float tangent) { return rise <= 0 ? 0 : tangent > 0 ? rise / tangent : kFar; };
+    column.headroom = from(scan_.vehicle.top - camera.position.z, view_.tan[top]);
+    if (scan_.vehicle.flying) {
+      column.headroom = std::max(column.headroom, from(camera.position.z - scan_.vehicle.bottom, -view_.tan[bottom]));
+      if (column.headroom > camera.reach) return;
+      column.entry = std::max(scan_.too_near(), std::min(column.headroom, camera.reach / 5));
+      column.measured = {{column.entry, kFar}};
+    }
+    if (column.entry == kFar) return;
+    for (int first = bottom; first <= top; ++first) {
+      if (cell(index, first) != Panorama::kUnmatched) continue;
+      // A few stray matches do not break a patch.
+      int last = first;
+      for (int row = first; row <= std::min(last + kBlurRows + 1, top); ++row) last = cell(index, row) == Panorama::kUnmatched ? row : last;
+      if (last - first > kBlurRows) check_patch(index, first, last, first <= bottom + kBlurRows);
+      first = last;
+    }
+  }
+
+  bool textured(int column, int row) const {
+    return cell(column, row) == Panorama::kUnmatched && strips_.texture_at(view_.pixels[view_.at(column, row)]) >= kTextured;
+  }
+
+  // Whether unmatched texture is wider than the strip beside each thing that the right camera cannot see.
+  bool wide(int column, int row, float beside) const {
+    int columns = 1;
+    for (int side : {1, -1}) {
+      for (int at = column + side; at >= 0 && at < view_.columns && textured(at, row); at += side) ++columns;
+    }
+    return columns * view_.column_rad() > kUnmatchedRad + (beside > 0 ? scan_.camera.baseline / beside : 0);
+  }
+
+  void check_patch(int index, int first, int last, bool footless) {
+    const bool flying = scan_.vehicle.flying;
+    const int tall = int(kUnmatchedRad / view_.spacing);
+    int rough = 0, middle = 0;
+    for (int row = first; row <= last; ++row) middle = textured(index, row) && ++rough == tall / 2 ? row : middle;
+    float range = 0;  // of the patch, at least
+    if (!footless) range = scan_.range_of(std::max(cell(index, first - 1), cell(index, first - 2)), first - 1);
+
+    const float beside = rough >= tall ? ends(index, middle).nearer() : 0;
+    if (rough >= tall && wide(index, middle, beside)) {
+      if (footless) return add_patch(index, first, last, scan_.too_near(), kFar);
+      if (range > scan_.camera.reach || beside > 0) range = std::min(range, beside);
+    } else if (footless && flying) {
+      range = footless_range(index, first, last);
+    } else if (!flying || last - first < tall / 2) {
+      // On the ground, the column's own gap says what a blank patch may hide.
+      return mark_sky(index, first, last, range);
+    }
+    if (rough < tall) mark_sky(index, first, last, range);
+    if (in_the_way(first, last, range)) scan_.columns[index].air = std::min(scan_.columns[index].air, range);
+  }
+
+  // In flight, a blank patch that runs out of the bottom of the view is a shadow, or a wall between its ends.
+  float footless_range(int index, int first, int last) {
+    const Ends low = ends(index, std::min(first + kWindowRows, last));
+    const float shadow = kUnmatchedRad + scan_.camera.baseline / std::max(low.nearer(), scan_.too_near());
+    if (std::min(low.left, low.right) > 0 && low.columns * view_.column_rad() < shadow) return std::max(low.left, low.right);
+    const Ends level = ends(index, std::clamp(int(view_.row_of(0)), first, last));
+    const float nearer = std::min(level.left, level.right);
+    if (nearer == kOpen || std::max(level.left, level.right) > kPlacedRatio * nearer) return 0;
+    if (nearer < scan_.camera.reach) add_patch(index, first, last, nearer, kSameShare * nearer);
+    return nearer;
+  }
+
+  void mark_sky(int index, int first, int last, float range) {
+    for (int row = first; row <= last && range > scan_.camera.reach; ++row) scan_.sky[view_.at(index, row)] = true;
+  }
+
+  void add_patch(int index, int first, int last, float range, float short_by) {
+    const float bottom = std::max(scan_.height_at(range, first), scan_.vehicle.bottom);
+    const float top = std::min(scan_.height_at(range, last), scan_.vehicle.top);
+    if (top <= bottom) return;
+    Hazard hazard = scan_.hazard(kBody, Panorama::kFine * (index + 0.5f), Panorama::kFine, range, bottom, top);
+    hazard.evidence = kConfirmed, hazard.short_by = short_by;
+    scan_.columns[index].air = std::clamp(range - short_by, 0.f, scan_.columns[index].air);
+    scan_.add(hazard);
+  }
+
+  // The range of what ends the blank that runs along an edge, this many pixels below it.
+  float end_along(int index, int side, float offset) const {
+    const Edge* edge = &strips_.edges[index];
+    float y = edge->y;
+    for (int strip = edge->strip + side; strip >= 0 && strip < strips_.count; strip += side) {
+      const int next = edge->strip + side != strip ? -1 : side < 0 ? edge->left : edge->right;
+      y = next < 0 ? y + side * edge->slope * strips_.width : (edge = &strips_.edges[next])->y;
+      if (strips_.blank(strips_.texture[strips_.at(strip, y + offset)] / 2)) continue;
+      const Vector ray = scan_.camera.ray(strips_.middle(strip), y + offset);
+      const int column = scan_.column_of(ray), row = floored(view_.row_of(ray.z / ray.level()) + 0.5f);
+      if (column < 1 || column + 1 >= view_.columns || row < 0 || row >= view_.rows) break;
+      const float sample = std::max({cell(column - 1, row), cell(column, row), cell(column + 1, row)});
+      if (sample > 0) return scan_.range_of(sample, row);
+    }
+    return kOpen;
+  }
+
+  // Bright or blue, and with no further edge up to the top of the image.
+  bool sky_above(int index) const {
+    const Edge& edge = strips_.edges[index];
+    for (int other = strips_.starts[edge.strip]; other < index; ++other) {
+      if (strips_.edges[other].plain() && strips_.edges[other].blank_below) return false;
+    }
+    const Colour ground = strips_.colours[strips_.at(edge.strip, edge.y + kEchoRows * kCellPx * strips_.stride)];
+    return edge.above.grey() > std::min(ground.grey(), edge.below.grey()) || edge.above.blue > 1.15f * edge.above.red;
+  }
+
+  void note(int index) {
+    const Edge& edge = strips_.edges[index];
+    if (!edge.plain()) return;
+    const Vector ray = scan_.camera.ray(strips_.middle(edge.strip), edge.y);
+    const float tangent = ray.z / ray.level();
+    const int column = scan_.column_of(ray), row = floored(view_.row_of(tangent) + 0.5f);
+    if (column < 0 || row < kWindowRows || row >= view_.rows - kWindowRows || cell(column, row) == Panorama::kOutOfView) return;
+    if (!in_the_way(row, row + kWindowRows, scan_.vehicle.width / 2)) return;
+
+    // The next edge up closes a band if nothing but blank, or too little to match, lies between.
+    int upper = index > strips_.starts[edge.strip] ? index - 1 : -1;
+    const float thickness = upper < 0 ? kFar : edge.y - strips_.edges[upper].y;
+    const bool one_colour = upper >= 0 && strips_.edges[upper].below.apart(edge.above) < std::max(kFaintEdge, edge.contrast() / 2);
+    const bool thin = one_colour && thickness <= kThinPx * strips_.stride;
+    if (!thin && !(one_colour && strips_.edges[upper].blank_below)) upper = -1;
+    const bool body_above = edge.blank_above || thin;
+    const bool at_horizon = std::fabs(tangent) < kHorizonRad;
+    if (!body_above && (!edge.blank_below || at_horizon)) return;
+
+    const int inside = row + (body_above ? 1 : -1), below = body_above ? row - kBlurRows : row + kBlurRows;
+    float measured = kFar;
+    for (int at : {below, inside}) measured = cell(column, at) > 0 && measured == kFar ? scan_.range_of(cell(column, at), at) : measured;
+    Outline outline{index, body_above ? upper : -1, body_above, measured, kFar, kFar};
+    const bool blank = body_above ? edge.blank_above : edge.blank_below;
+    const bool unmatched = std::max(cell(column, inside), cell(column, 2 * inside - row)) < 0;
+    const float length = edge.length * strips_.width / scan_.camera.focal;
+    if (blank && length > kLongRad / 2) {
+      // The rows next to an edge share the texture of its other side.
+      const float depth = std::min(outline.upper < 0 ? kFar : thickness / 2, kThinPx / 2 * strips_.stride);
+      const Ends sides{end_along(index, -1, body_above ? -depth : depth), end_along(index, 1, body_above ? -depth : depth), 0};
+      outline.support = std::max(std::min(sides.left, sides.right), 0.f);
+      const bool sky = body_above && tangent > -kHorizonRad && sky_above(index);
+      if (unmatched && length > kLongRad && edge.contrast() > 2 * kPlainEdge && !sky) outline.at_least = sides.nearer();
+    }
+    if (length > 3 * kLongRad) outline.support = 0;
+    scan_.outlines.push_back(outline);
+  }
+
+  Scan& scan_;
+  const Panorama& view_;
+  const Strips& strips_;
+};
+
+}  // namespace
+
+void check_air(Scan& scan) { Air{scan}; }
+
+}  // namespace kerbsight::terrain

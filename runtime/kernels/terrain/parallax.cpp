@@ -1,0 +1,243 @@
+#include "parallax.h"
+
+#include "thresholds.h"
+
+namespace kerbsight::terrain {
+namespace {
+
+// A set of ranges, as bits: bit k stands for those from range(k) to range(k + 1), and the last for all beyond.
+using Ranges = uint64_t;
+constexpr int kBits = 64;
+constexpr float kNearest = 0.2f;
+
+float brightness(const Strips& strips) {
+  std::vector<float> levels;
+  for (size_t i = 0; i < strips.colours.size(); i += 53) levels.push_back(strips.colours[i].grey());
+  return quantile(levels, 0.5f) + 1;
+}
+
+// An earlier frame, as seen from this one.
+struct Earlier {
+  const Parallax::Keyframe* frame;
+  Pose now;        // this frame's body in its
+  float baseline;  // how far the camera has come
+  float gain;      // from this frame's grey levels to its
+  float tilt = 0;       // the pixels by which all its edges lie lower than the poses say
+  float tolerance = 0;  // and by which one of them may be off besides
+};
+
+class Sweep {
+ public:
+  Sweep(Scan& scan, std::vector<Earlier> earlier) : scan_(scan), earlier_(std::move(earlier)) {
+    const float ratio = std::pow(2 * scan.camera.reach / kNearest, 1.f / (kBits - 1));
+    for (int k = 0; k < kBits; ++k) ranges_[k] = k ? ranges_[k - 1] * ratio : kNearest;
+    ranges_[kBits] = kFar;
+    tolerance_ = kEdgePx * scan.strips.stride + scan.camera.focal * (scan.vehicle.flying ? kAttitudeRad : kTiltRad);
+    for (Earlier& each : earlier_) level(each);
+  }
+
+  void place(float allowance) {
+    const auto& outlines = scan_.outlines;
+    std::vector<std::array<float, 2>> placed(scan_.strips.edges.size(), {kFar, kFar});
+    for (const Outline& outline : outlines) {
+      if (outline.at_least == kFar && (outline.support > outline.measured * (1 - 2 * kSameShare) || harmless(outline))) continue;
+      Ranges left = ~Ranges(0);
+      int tests = 0;
+      float baseline = 0;
+      for (const Earlier& each : earlier_) {
+        const Ranges fitting = sweep(outline, each, left);
+        if (!fitting) break;  // it was hidden then, or has moved
+        left = fitting, baseline = each.baseline, ++tests;
+      }
+      const float nearest = ranges_[__builtin_ctzll(left)], farthest = ranges_[kBits - __builtin_clzll(left)];
+      const bool apart = farthest < outline.measured * (1 - 2 * kSameShare) && farthest < kFar;
+      // Whatever hangs there must reach out of view, or to something that stereo found about as near.
+      const bool held_up = outline.support < kPlacedRatio * farthest;
+      if (tests >= 2 && apart && held_up && farthest < kPlacedRatio * nearest) placed[outline.edge] = {nearest, farthest};
+      if (outline.at_least == kFar) continue;
+      const Vector ray = this->ray(outline.edge);
+      const float ahead = scan_.camera.position.x * ray.x + scan_.camera.position.y * ray.y;
+      limit(outline, std::max({nearest, outline.at_least, allowance - ahead - baseline}));
+    }
+    // One strip's edge may meet another by chance. Three in a row at one range do not.
+    const auto& edges = scan_.strips.edges;
+    const auto joined = [&](int i) {
+      const int j = edges[i].left;
+      return j >= 0 && std::max(placed[i][0], placed[j][0]) <= std::min({placed[i][1], placed[j][1], kFar / 2});
+    };
+    std::vector<int> run(edges.size());
+    for (const Outline& outline : outlines) {
+      const int i = outline.edge;
+      if (placed[i][0] < kFar) run[i] = 1 + (joined(i) ? run[edges[i].left] : 0);
+    }
+    for (auto outline = outlines.rbegin(); outline != outlines.rend(); ++outline) {
+      const int i = outline->edge;
+      if (joined(i)) run[edges[i].left] = std::max(run[edges[i].left], run[i]);
+      if (run[i] >= 3 && run[i] * scan_.strips.width > kLongRad / 2 * scan_.camera.focal) report(*outline, placed[i][0], placed[i][1], run[i]);
+    }
+  }
+
+ private:
+  // Through an edge, with a level length of one.
+  Vector ray(int index) const {
+    const Edge& edge = scan_.strips.edges[index];
+    const Vector through = scan_.camera.ray(scan_.strips.middle(edge.strip), edge.y);
+    return through * (1 / through.level());
+  }
+
+  // Where a ray's points appear in an earlier frame, by the inverse of their range.
+  struct Line {
+    const Camera& camera;
+    Vector direction, shift;
+    Vector at(float range) const { return camera.pixel(direction + shift * (1 / range)); }
+  };
+  Line line(int edge, const Earlier& earlier) const {
+    const Camera &now = scan_.camera, &then = earlier.frame->camera;
+    const Vector shift = earlier.now.outer(now.position) - then.position + Vector{0, 0, now.lift - then.lift};
+    return {then, earlier.now.turned(ray(edge)), shift};
+  }
+
+  // How far below the stretch between two pixels the nearest edge of this colour lies. NaN out of view.
+  float miss(const Earlier& earlier, Vector one, Vector other, Colour colour, bool above, float contrast) const {
+    const Parallax::Keyframe& frame = *earlier.frame;
+    const float x = (one.x + other.x) / 2, margin = kEchoRows * scan_.strips.stride;
+    const float top = std::min(one.y, other.y) + earlier.tilt, bottom = std::max(one.y, other.y) + earlier.tilt;
+    if (!(one.z > 0 && x >= 0 && x < frame.width * frame.count && top > margin && bottom < frame.camera.height - margin)) return NAN;
+    const int strip = int(x) / frame.width;
+    const Colour gained{colour.blue * earlier.gain, colour.green * earlier.gain, colour.red * earlier.gain};
+    float least = kFar;
+    for (int i = frame.starts[strip]; i < frame.starts[strip + 1]; ++i) {
+      const Edge& edge = frame.edges[i];
+      const float y = edge.y + edge.slope * (x - (strip + 0.5f) * frame.width), off = y - std::clamp(y, top, bottom);
+      if (std::fabs(off) >= std::fabs(least)) continue;
+      const Colour side = above ? edge.above : edge.below;
+      if (std::min(side.apart(colour), side.apart(gained)) <= std::max(kFaintEdge, contrast / 2)) least = off;
+    }
+    return least;
+  }
+
+  float miss_at(const Outline& outline, const Earlier& earlier, float near, float far) const {
+    const Edge& edge = scan_.strips.edges[outline.edge];
+    const Line path = line(outline.edge, earlier);
+    return miss(earlier, path.at(near), path.at(far), outline.body_above ? edge.above : edge.below, outline.body_above, edge.contrast());
+  }
+
+  // The edges that stereo did place show how far off the pitch was.
+  void level(Earlier& earlier) const {
+    std::vector<float> misses;
+    for (const Outline& outline : scan_.outlines) {
+      if (outline.at_least < kFar || outline.measured == kFar) continue;
+      const float off = miss_at(outline, earlier, outline.measured, outline.measured);
+      if (std::fabs(off) < 4 * tolerance_) misses.push_back(off);
+    }
+    earlier.tolerance = tolerance_;
+    if (misses.size() < kMostSamples) return;
+    earlier.tilt = quantile(misses, 0.5f);
+    earlier.tolerance = std::max(tolerance_, quantile(misses, 0.9f) - quantile(misses, 0.1f));
+  }
+
+  // Whether it moves as what stereo measured around it does, in the longest baseline that has it in view.
+  bool harmless(const Outline& outline) const {
+    const float near = outline.measured == kFar ? scan_.camera.reach : outline.measured * (1 - 2 * kSameShare);
+    for (auto each = earlier_.rbegin(); each != earlier_.rend(); ++each) {
+      const float off = miss_at(outline, *each, near, outline.measured * (1 + 2 * kSameShare));
+      if (!std::isnan(off)) return std::fabs(off) <= each->tolerance;
+    }
+    return true;
+  }
+
+  // Those of the candidates at which the earlier frame has this outline.
+  Ranges sweep(const Outline& outline, const Earlier& earlier, Ranges candidates) const {
+    const Edge& edge = scan_.strips.edges[outline.edge];
+    const Colour colour = outline.body_above ? edge.above : edge.below;
+    const Line lower = line(outline.edge, earlier), upper = line(outline.upper < 0 ? outline.edge : outline.upper, earlier);
+    Ranges alone = 0, both = 0;
+    for (; candidates; candidates &= candidates - 1) {
+      const int k = __builtin_ctzll(candidates);
+      const float near = ranges_[k], far = ranges_[k + 1];
+      const float off = miss(earlier, lower.at(near), lower.at(far), colour, outline.body_above, edge.contrast());
+      if (std::fabs(off) > earlier.tolerance) continue;
+      alone |= Ranges(1) << k;
+      if (outline.upper < 0) continue;
+      // A wrong pitch moves both edges of a band alike, so its thickness is known better than its place.
+      const float other = miss(earlier, upper.at(near), upper.at(far), colour, false, edge.contrast());
+      if (!(std::fabs(other - off) > 2 * kEdgePx * scan_.strips.stride)) both |= Ranges(1) << k;
+    }
+    return both ? both : alone;
+  }
+
+  // The heights that an outline's body covers at a range, or false if none of them is in the way.
+  bool heights(const Outline& outline, float range, float& bottom, float& top) const {
+    const Vector through = ray(outline.edge);
+    const int column = scan_.column_of(through);
+    const float level = scan_.columns[column].level(range), row = range * scan_.panorama.spacing;
+    bottom = scan_.camera.position.z + range * through.z - (outline.body_above ? 0 : kWindowRows * row);
+    top = outline.upper < 0 ? bottom + kWindowRows * row : scan_.camera.position.z + range * ray(outline.upper).z;
+    return bottom < level + scan_.vehicle.top && top > level + 2 * scan_.vehicle.bottom * !scan_.vehicle.flying + scan_.vehicle.bottom * scan_.vehicle.flying;
+  }
+
+  // The columns of samples that an outline's strip covers.
+  std::array<float, 2> span(const Outline& outline) const {
+    const Edge& edge = scan_.strips.edges[outline.edge];
+    const auto column = [&](float strip) {
+      const Vector through = scan_.camera.ray(strip * scan_.strips.width, edge.y);
+      return scan_.panorama.fine_column_of(through.x, through.y);
+    };
+    const float one = column(edge.strip), other = column(edge.strip + 1);
+    return {std::min(one, other), std::max(one, other)};
+  }
+
+  void limit(const Outline& outline, float range) {
+    float bottom, top;
+    if (!heights(outline, range, bottom, top) || range > outline.measured * (1 - 2 * kSameShare)) return;
+    const auto [from, to] = span(outline);
+    for (int column = std::max(int(from) / Panorama::kFine, 0); column <= std::min(int(to) / Panorama::kFine, scan_.panorama.columns - 1); ++column) {
+      scan_.columns[column].air = std::min(scan_.columns[column].air, range);
+    }
+  }
+
+  void report(const Outline& outline, float nearest, float farthest, int strips) {
+    const float range = std::sqrt(nearest * farthest);
+    float bottom, top;
+    if (range > scan_.camera.reach || !heights(outline, range, bottom, top)) return;
+    const auto [from, to] = span(outline);
+    Hazard hazard = scan_.hazard(kOutline, (from + to) / 2, to - from, range, bottom, top);
+    hazard.short_by = range - nearest;
+    hazard.evidence = strips * scan_.strips.width > 2 * kLongRad * scan_.camera.focal ? kConfirmed - 1 : 1;
+    scan_.add(hazard);
+  }
+
+  Scan& scan_;
+  std::vector<Earlier> earlier_;  // by rising baseline
+  std::array<float, kBits + 1> ranges_;
+  float tolerance_;  // in pixels
+};
+
+}  // namespace
+
+void Parallax::place(Scan& scan, const Pose& pose, float allowance) {
+  const float bright = brightness(scan.strips);
+  const auto travel = [&](const Keyframe& frame) {
+    const Vector moved = pose.outer(scan.camera.position) - frame.pose.outer(frame.camera.position);
+    return std::hypot(moved.level(), pose.position.z - frame.pose.position.z);
+  };
+  std::vector<Earlier> earlier;
+  size_t wanted = 0, used = 0;
+  for (; used < keyframes_.size() && wanted < kBaselines.size(); ++used) {
+    const Keyframe& frame = keyframes_[used];
+    const float baseline = travel(frame);
+    if (baseline < kBaselines[wanted] && (used + 1 < keyframes_.size() || baseline < kKeyframeTravel / 2)) continue;
+    const Vector heading = frame.pose.turned_back({pose.cos, pose.sin, 0});
+    earlier.push_back({&frame, {frame.pose.inner(pose.position), heading.x, heading.y}, baseline, frame.brightness / bright});
+    while (wanted < kBaselines.size() && kBaselines[wanted] <= baseline) ++wanted;
+  }
+  Sweep(scan, std::move(earlier)).place(allowance);
+
+  constexpr size_t kMost = size_t(2 * kBaselines.back() / kKeyframeTravel);
+  keyframes_.resize(std::min(used, kMost), Keyframe{});
+  if (keyframes_.empty() || travel(keyframes_.front()) >= kKeyframeTravel) {
+    keyframes_.push_front({pose, scan.camera, scan.strips.width, scan.strips.count, scan.strips.edges, scan.strips.starts, bright});
+  }
+}
+
+}  // namespace kerbsight::terrain
