@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -26,6 +27,8 @@ MAX_IMAGES = 2000  # of more, this many are taken evenly
 MAX_FRAMES = 400  # the same for a video, whose frames are copied to the disk
 MAX_WORKING = 128  # for calibration and the search; all others are for the verdict
 RUNS = 8
+PHOTOS = Path(__file__).with_name("photos")
+PHOTO_SHIFT_PX = 12
 T = TypeVar("T")
 
 
@@ -98,13 +101,30 @@ def _saved(images: Sequence[np.ndarray], stem: Path) -> Sample:
     return Sample(paths)
 
 
-def render_street(seed: int, size: tuple[int, int] = (640, 400)) -> tuple[np.ndarray, np.ndarray]:
+def _street(seed: int, size: tuple[int, int] = (640, 400)) -> Any:
     rig, mount = (
         StereoRig.ideal(size, math.radians(80), 0.12),
         Mount((0, 0, 0.8), pitch_down_rad=math.radians(8)),
     )
-    view = sim.render(sim.pavement(seed), rig, mount, sim.Pose(position_m=(seed % 8 * 2.0, 0, 0)), seed=seed)
+    return sim.render(sim.pavement(seed), rig, mount, sim.Pose(position_m=(seed % 8 * 2.0, 0, 0)), seed=seed)
+
+
+def render_street(seed: int, size: tuple[int, int] = (640, 400)) -> tuple[np.ndarray, np.ndarray]:
+    view = _street(seed, size)
     return view.left, view.right
+
+
+def photo_samples() -> list[Sample]:
+    return [Sample((path,)) for path in list_images(PHOTOS)]
+
+
+@functools.cache
+def stereo_examples() -> list[tuple[tuple[np.ndarray, ...], np.ndarray]]:
+    """Pairs with their true disparity: two rendered streets, and a photograph as a flat wall."""
+    streets = [((view.left, view.right), view.disparity) for view in map(_street, (0, 1))]
+    (photo,) = photo_samples()[0].images()
+    left, right = photo[:, :-PHOTO_SHIFT_PX].copy(), photo[:, PHOTO_SHIFT_PX:].copy()
+    return [*streets, ((left, right), np.full(left.shape[:2], PHOTO_SHIFT_PX, np.float32))]
 
 
 def rendered_samples(count: int, pairs: bool, scratch: Path) -> list[Sample]:

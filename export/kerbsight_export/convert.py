@@ -15,13 +15,14 @@ from kerbsight_export.graph.operators import UnsupportedOperator, check_standard
 from kerbsight_export.graph.opset import lower_opset, raise_opset
 from kerbsight_export.graph.simplify import fix_inputs, simplify, with_shapes
 from kerbsight_export.metrics.agreement import AGREEMENTS_ON_ANYTHING
-from kerbsight_export.precision.fp16 import has_half, widen
+from kerbsight_export.precision.fp16 import with_fp16_around
 from kerbsight_export.sources.source import Source
 from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.models.agreement import feeds_for, relative_error
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, with_branches
 from kerbsight_runtime.models.metadata import KEY, Precision
 from kerbsight_runtime.models.model import Model
+from kerbsight_runtime.models.precisions import has_half, has_int8, widen
 from kerbsight_runtime.models.runners import Tensors
 
 MAX_ERROR = 1e-3  # relative, between the source's outputs and the graph's
@@ -31,7 +32,7 @@ CHOICES = {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Quantize
 
 
 def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precision]:
-    """The graph, and the source's precision. FP16 is widened to FP32, and INT8 is kept."""
+    """The graph, and the source's precision. FP16 is widened to FP32, and INT8 is kept with its FP16."""
     graph = source.to_onnx(example)
     try:
         graph = onnx.inliner.inline_local_functions(graph) if graph.functions else graph
@@ -39,6 +40,7 @@ def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precisio
         check_standard(graph)
         source.run(example)  # a malformed graph is refused here; onnx's converter may crash on one
         widened = has_half(graph)
+        in_fp32 = _nodes_in_fp32(graph) if widened else set()
         graph = widen(graph) if widened else graph
         fix_inputs(graph, {name: feed.shape for name, feed in example.items()})
         graph = with_shapes(lower_opset(_tidy(simplify(raise_opset(graph), source.name), keep_shapes=True)))
@@ -52,8 +54,15 @@ def convert(source: Source, example: Tensors) -> tuple[onnx.ModelProto, Precisio
         onnx.shape_inference.InferenceError,
     ) as error:
         raise InputError(f"{source.name}: not a valid ONNX model: {error}") from error
-    quantised = any(node.op_type == "DequantizeLinear" for node in graph.graph.node)
-    return graph, "int8" if quantised else "fp16" if widened else "fp32"
+    if not has_int8(graph):
+        return graph, "fp16" if widened else "fp32"
+    return with_fp16_around(graph, in_fp32) if widened else graph, "int8"
+
+
+def _nodes_in_fp32(graph: onnx.ModelProto) -> set[str]:
+    view = GraphView(with_shapes(graph))
+    wide = {name for name, spec in view.specs.items() if spec.dtype == np.float32}
+    return {node.name for node in view.nodes if wide.intersection(node.output)}
 
 
 def _tidy(graph: onnx.ModelProto, keep_shapes: bool = False) -> onnx.ModelProto:

@@ -23,6 +23,7 @@ from kerbsight_runtime.models.agreement import answer
 from kerbsight_runtime.models.model import Model, NotFiniteError
 
 DEFAULT_ALLOWANCE = 1.0
+ANY_LOSS = 100  # the largest allowance
 MIN_IMAGES = 16  # below this a bootstrap's interval is too narrow
 RESAMPLES = 1000
 TAIL_PERCENT = 5  # on each side, so the upper end holds with 95% confidence
@@ -91,7 +92,7 @@ def gate(
 
 
 def check_allowance(allowance: float) -> None:
-    if not 0 < allowance <= 100:
+    if not 0 < allowance <= ANY_LOSS:
         raise InputError(f"the allowance must be above 0 and at most 100 points, not {allowance}")
 
 

@@ -25,6 +25,7 @@ from kerbsight_runtime.models.runners import TensorSpec
 
 MAX_INPUT_VALUES = 2**28
 DEFAULT_BATCH, MAX_BATCH = 4, 256  # of an embedder
+_STEPS = (2, 4, 8, 14, 16, 28, 32, 56, 64, 128)  # strides, and patches times windows
 _INPUT = re.compile(r"(.+):(\d+(?:[x×]\d+)*)(?::(float32|int32|int64|uint8|bool))?", re.IGNORECASE)
 
 
@@ -68,6 +69,13 @@ def fixed_inputs(
                 f"{source.name}: input {spec.name!r} is over the limit of {MAX_INPUT_VALUES:,} values"
             )
     return [replace(x, dtype=np.dtype(np.float32)) if x.dtype == np.float16 else x for x in specs]
+
+
+def nearby_sizes(size: Size) -> list[Size]:
+    """The sizes with the multiples that networks need, nearest first."""
+    sizes = [tuple(max(round(side / step), 1) * step for side in size) for step in _STEPS]
+    ranked = sorted(set(sizes) - {size}, key=lambda other: (math.dist(size, other), other))
+    return [(width, height) for width, height in ranked]
 
 
 def with_layout(preset: Preset, source: Source) -> Preset:

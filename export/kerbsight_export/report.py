@@ -50,9 +50,13 @@ def describe(report: dict[str, Any]) -> list[str]:
     precision, latency = report["precision"].upper(), report["latency"]
     if report["precision"] == "int8":
         precision += f", with {report['int8_share']:.1%} of multiply-adds in INT8"
+    if fusions := report.get("fusions"):
+        count = sum(fusions.values())
+        precision += f"; TensorRT can fuse {count - fusions.get('unfused', 0)} of {count} convolutions"
     source = f"outputs are within {report['source_error']:.1e} of the source's"
     rows = [
         ("task", f"{report['task']}, by the preset {report['preset']}"),
+        *_set_up_rows(report),
         ("precision", precision),
         ("conversion", source + ("; the source was FP16" if report["source_precision"] == "fp16" else "")),
         *_gate_rows(report),
@@ -63,7 +67,32 @@ def describe(report: dict[str, Any]) -> list[str]:
     ]
     beside = f" (FP32 {latency['fp32_ms']:.1f} ms)" if latency["fp32_ms"] else ""
     where = f"on the exporting {latency['machine']} CPU, threads: {latency['threads']}"
-    return _lines([*rows, ("latency", f"{latency['ms']:.1f} ms{beside} {where}")])
+    rows.append(("latency", f"{latency['ms']:.1f} ms{beside} {where}"))
+    if report["precision"] == "fp32":
+        rows.append(("for a GPU", "--precision fp16 is quicker there"))
+    return _lines(rows)
+
+
+def _set_up_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """A file of release 0.1.0 has none of these."""
+    rows, taken = [], dict(report.get("taken", {}))
+    if size := report.get("input_size"):
+        rows.append(("input size", "{}x{}".format(*size)))
+    if output := taken.pop("output", None):
+        errors = ", ".join(f"{name} {px:.2f}" for name, px in output["errors_px"].items())
+        rows.append(("output", f"{output['read']}; the mean errors in pixels are {errors}"))
+    if taken:
+        words = {"classes": "{} class names", "preset": "the preset {}", "size": "the size {0[0]}x{0[1]}"}
+        rows.append(
+            ("from model", ", ".join(words.get(key, key + " {}").format(x) for key, x in taken.items()))
+        )
+    if sanity := report.get("sanity"):
+        rows.append(("saw", f"in {sanity['pictures']}: {sanity['saw']}"))
+        if sanity["metric"]:
+            rows.append(("score", f"{sanity['score']:.1f} {sanity['metric']}, in FP32"))
+        if sanity["problem"]:
+            rows.append(("WARNING", sanity["problem"]))
+    return rows
 
 
 def _gate_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
@@ -86,6 +115,8 @@ def _gate_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     if labelled := verdict["labelled"]:
         rows.append(("labels", f"{Estimate(**labelled)}, from FP32's {labelled['reference_score']:.1f}"))
     rows += [("method", report["method"]), ("float layers", _some(report["float_layers"]))]
+    if report.get("equalised"):
+        rows.append(("equalised", _some(report["equalised"])))
     if report["dropped_outputs"]:
         rows.append(
             ("dropped", f"outputs that the preset does not read: {', '.join(report['dropped_outputs'])}")

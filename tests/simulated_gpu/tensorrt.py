@@ -42,6 +42,7 @@ def stand_in(version):
     bench = types.SimpleNamespace(
         build_seconds=0, build_error=None, unsupported=None, spoil=None, capturable=True, can_run=True,
         builds=[], enqueues=0, cancelled=False, plugins=False, run_seconds=0, layer_ms={},
+        extra_seconds={}, plugin_libraries=[],
     )  # fmt: skip
 
     def members(name, words):
@@ -55,7 +56,7 @@ def stand_in(version):
         "NetworkDefinitionCreationFlag",
         {8: "EXPLICIT_BATCH", 10: "EXPLICIT_BATCH STRONGLY_TYPED", 11: "STRONGLY_TYPED"}[major],
     )
-    LayerType = members("LayerType", "CONVOLUTION CONSTANT IDENTITY CAST SHAPE")
+    LayerType = members("LayerType", "CONVOLUTION CONSTANT IDENTITY CAST SHAPE QUANTIZE DEQUANTIZE")
     MemoryPoolType = members("MemoryPoolType", "WORKSPACE")
     TensorIOMode = members("TensorIOMode", "NONE INPUT OUTPUT")
     TensorFormat = members("TensorFormat", "LINEAR CHW4")
@@ -119,6 +120,13 @@ def stand_in(version):
         def parse(self, model, path=None):
             network, graph = self._network, onnx.load_model_from_string(model)
             assert major > 8 or network._flags == 1, "the parser needs an explicit batch"
+            if major == 8:
+                onnx.checker.check_model(graph, full_check=True)
+                stored = {tensor.name for tensor in graph.graph.initializer}
+                assert graph.opset_import[0].version <= 17, "version 8 reads no newer opset"
+                assert not any(
+                    x.op_type == "DequantizeLinear" and x.input[0] in stored for x in graph.graph.node
+                )
             for index, node in enumerate(graph.graph.node):
                 if node.op_type == bench.unsupported:
                     self.num_errors, self._error = 1, ParserError()
@@ -126,7 +134,8 @@ def stand_in(version):
                     return False
                 network._layers.append(layer := ILayer())
                 layer.name, layer.num_outputs, layer._output = node.name, 1, ITensor()
-                layer.type = LayerType.CAST if node.op_type == "Cast" else LayerType.CONVOLUTION
+                kinds = {"Cast": "CAST", "QuantizeLinear": "QUANTIZE", "DequantizeLinear": "DEQUANTIZE"}
+                layer.type = LayerType[kinds.get(node.op_type, "CONVOLUTION")]
                 layer._output.name, layer._output.dtype = node.output[0], DataType.FLOAT
             network._graph, network.num_layers = graph, len(network._layers)
             return True
@@ -222,6 +231,7 @@ def stand_in(version):
             self._session = onnxruntime.InferenceSession(body, options, providers=["CPUExecutionProvider"])
             graph, self._notes, self._logger = onnx.shape_inference.infer_shapes(body).graph, notes, logger
             self._layers = [node.name for node in graph.node]
+            self._precision = "int8" if any(x.op_type == "DequantizeLinear" for x in graph.node) else "float"
             self._inputs = [value.name for value in self._session.get_inputs()]
             values = [value for value in graph.input if value.name in self._inputs] + graph.output[::-1]
             self._tensors = {value.name: value.type.tensor_type for value in values}
@@ -309,8 +319,8 @@ def stand_in(version):
             return not (self._allocators and driver().cuStreamSynchronize(stream))
 
         def _compute(self, addresses):
-            time.sleep(bench.run_seconds)
             engine = self._engine
+            time.sleep(bench.run_seconds + bench.extra_seconds.get(engine._precision, 0))
             feeds = {
                 name: device_view(addresses[name], self._shapes[name], engine._dtype(name)).astype(
                     engine._declared(name)
@@ -332,8 +342,18 @@ def stand_in(version):
         bench.plugins = True
         return True
 
+    class IPluginRegistry:
+        def load_library(self, plugin_path):
+            bench.plugin_libraries.append(plugin_path)
+            return 1
+
+    def get_plugin_registry():
+        return IPluginRegistry()
+
     public = {
-        name: value for name, value in locals().items() if name[0].isupper() or name.startswith("init_")
+        name: value
+        for name, value in locals().items()
+        if name[0].isupper() or name.startswith(("init_", "get_"))
     }
     if major == 8:
         public.pop("IProgressMonitor")

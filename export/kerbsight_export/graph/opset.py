@@ -13,6 +13,7 @@ from kerbsight_export.graph.operators import UnsupportedOperator
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
 
 OPSET = 17
+HALF_QUANTISERS_OPSET = 19  # the first whose Q/DQ take FP16
 IR_VERSION = 8
 
 
@@ -40,6 +41,23 @@ def lower_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     lowered.opset_import.append(helper.make_opsetid("", OPSET))
     lowered.ir_version = IR_VERSION
     return lowered
+
+
+def with_half_quantisers(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A graph of opset 17 in the opset that lets FP16 stand around INT8. TensorRT 8's builder undoes this."""
+    view = GraphView(model)
+    writer = GraphWriter(view)
+    for node in view.nodes:
+        copy = writer.copy(node)
+        if node.op_type.startswith("Reduce") and (axes := attribute(node, "axes")):
+            copy.input.append(writer.constant(f"{node.name}/axes", np.array(axes, np.int64)))
+            copy.attribute.remove(next(each for each in copy.attribute if each.name == "axes"))
+        elif node.op_type == "Split" and not any(node.input[1:]):
+            lengths = [view.specs[name].shape[attribute(node, "axis", 0)] for name in node.output]
+            copy.input[1:] = [writer.constant(f"{node.name}/lengths", np.array(lengths, np.int64))]
+    raised = writer.finish()
+    raised.opset_import[0].version, raised.ir_version = HALF_QUANTISERS_OPSET, IR_VERSION + 1
+    return raised
 
 
 def _lower(writer: GraphWriter, node: onnx.NodeProto, version: int) -> None:

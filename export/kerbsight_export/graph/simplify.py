@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
-import onnxruntime
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter
 from kerbsight_runtime.models.runners.cpu import session_options
+from kerbsight_runtime.models.runners.libraries import onnx_runtime
 
 MAX_ROUNDS = 8
 # These would write operators or forms that TensorRT does not read.
@@ -66,11 +66,11 @@ def keep_outputs(model: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProt
 
 def _rewrite(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     options = session_options(1)
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.graph_optimization_level = onnx_runtime().GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder) / "simplified.onnx")
         try:
-            onnxruntime.InferenceSession(
+            onnx_runtime().InferenceSession(
                 model.SerializeToString(),
                 options,
                 ["CPUExecutionProvider"],

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto, defs, numpy_helper
+from onnx import TensorProto, defs
 
-from kerbsight_export.graph.opset import OPSET
+from kerbsight_export.graph.opset import opset_of, with_half_quantisers
+from kerbsight_export.graph.simplify import with_shapes
 from kerbsight_export.precision.statistics import activations
-from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute, with_branches
-from kerbsight_runtime.models.metadata import tensors_in
+from kerbsight_runtime.models.graphs import GraphView, GraphWriter
+from kerbsight_runtime.models.precisions import widen
 from kerbsight_runtime.models.runners import Tensors
 
 LARGEST = float(np.finfo(np.float16).max)
@@ -37,7 +38,7 @@ def convertible(view: GraphView) -> list[str]:
     names = []
     for node in view.nodes:
         schema, typed = (
-            defs.get_schema(node.op_type, OPSET),
+            defs.get_schema(node.op_type, opset_of(view.model)),
             all(x in view.specs for x in (*node.input, *node.output) if x),
         )
         halved = [name for index, name in enumerate(node.input) if _takes_half(schema.inputs, index)]
@@ -79,7 +80,7 @@ def to_half(view: GraphView, chosen: Collection[str]) -> onnx.ModelProto:
             writer.copy(node)
             continue
         formals, floats = (
-            defs.get_schema(node.op_type, OPSET).inputs,
+            defs.get_schema(node.op_type, opset_of(view.model)).inputs,
             _floats(view, (*node.input, *node.output)),
         )
         inputs = [half(x) if x in floats and _takes_half(formals, i) else x for i, x in enumerate(node.input)]
@@ -91,30 +92,10 @@ def to_half(view: GraphView, chosen: Collection[str]) -> onnx.ModelProto:
     return writer.finish()
 
 
-def has_half(model: onnx.ModelProto) -> bool:
-    stored = any(tensor.data_type == TensorProto.FLOAT16 for tensor in tensors_in(model))
-    return stored or any(
-        value.type.tensor_type.elem_type == TensorProto.FLOAT16 for value in model.graph.input
-    )
-
-
-def widen(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy that has FP32 wherever the model has FP16."""
-    wide = onnx.ModelProto()
-    wide.CopyFrom(model)
-    del wide.graph.value_info[:]
-    for tensor in tensors_in(wide):
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name)
-            )
-    for value in (*wide.graph.input, *wide.graph.output):
-        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
-    for node in with_branches(wide.graph.node):
-        if node.op_type == "Cast" and attribute(node, "to") == TensorProto.FLOAT16:
-            next(each for each in node.attribute if each.name == "to").i = TensorProto.FLOAT
-    return wide
+def with_fp16_around(quantised: onnx.ModelProto, in_fp32: Collection[str]) -> onnx.ModelProto:
+    """An INT8 graph whose other nodes, but for those named, are in FP16."""
+    view = GraphView(with_shapes(with_half_quantisers(with_shapes(quantised))))
+    return with_shapes(to_half(view, set(convertible(view)) - set(in_fp32)))
 
 
 def as_on_a_gpu(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -125,7 +106,7 @@ def as_on_a_gpu(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in view.nodes:
         copy = writer.copy(node)
         for index, name in enumerate(node.output):
-            if name in specs and specs[name].dtype == np.float16:
+            if name in specs and specs[name].dtype == np.float16 and node.op_type != "DequantizeLinear":
                 copy.output[index] = writer.fresh(f"{name}/exact")
                 rounded = writer.add("Cast", [copy.output[index]], f"{name}/rounded", to=TensorProto.FLOAT16)
                 writer.add("Cast", [rounded], f"{name}/widened", name, to=TensorProto.FLOAT)

@@ -21,7 +21,7 @@ from kerbsight_runtime.base.errors import GateError
 from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.metadata import Metadata
 from kerbsight_runtime.models.model import Model
-from kerbsight_runtime.models.runners import open_runner
+from kerbsight_runtime.models.precisions import has_half
 from kerbsight_runtime.models.runners.cpu import CpuRunner
 
 
@@ -33,12 +33,19 @@ def reduce_precision(job: Job, draft: Draft, dataset: Dataset) -> Draft:
     metric, (working, unseen) = gate.metric_for(dataset, reference, job.class_map), split(dataset.samples)
     agreement = (AGREEMENTS_ON_ANYTHING if "rendered" in dataset.layout else AGREEMENTS)[reference.task]
     search = Search(reference, working[1::2], agreement, job.allowance, job.threads, job.progress)
-    reduced = (reduce.to_int8 if is_int8 else reduce.to_fp16)(view, working, search)
-    candidate = faithful_model(reduced.graph, reference, job.threads)
-    verdict = gate.judge(reference, candidate, unseen, agreement, metric, job.allowance, job.progress)
-    if needed := verdict.images_needed:
-        verdict = replace(verdict, images_needed=needed + min(needed, MAX_WORKING))
-    if verdict.outcome != "passed":
+    verdicts = []
+    for reduced in (reduce.to_int8 if is_int8 else reduce.to_fp16)(view, working, search):
+        candidate = faithful_model(reduced.graph, reference, job.threads)
+        verdict = gate.judge(reference, candidate, unseen, agreement, metric, job.allowance, job.progress)
+        verdicts.append((verdict, reduced))
+        if verdict.outcome == "passed":
+            break
+    else:
+        verdict, reduced = min(
+            verdicts, key=lambda each: (each[0].outcome == "failed", each[0].deciding.loss)
+        )
+        if needed := verdict.images_needed:
+            verdict = replace(verdict, images_needed=needed + min(needed, MAX_WORKING))
         raise GateError(
             f"{reference.name}: no model written: {str(job.precision).upper()} with "
             f"{len(reduced.float_layers)} of its layers in float has {verdict}"
@@ -46,9 +53,11 @@ def reduce_precision(job: Job, draft: Draft, dataset: Dataset) -> Draft:
     report = {
         "task_gate": reference.task != "raw",
         "gate": asdict(verdict),
+        "gate_attempts": len(verdicts),
         "calibration_images": len(working),
         "method": reduced.method,
         "float_layers": reduced.float_layers,
+        "equalised": reduced.equalised,
         "trials": reduced.trials,
     }
     return Draft(reduced.graph, reference, draft.report | report)
@@ -56,8 +65,8 @@ def reduce_precision(job: Job, draft: Draft, dataset: Dataset) -> Draft:
 
 def faithful_model(graph: onnx.ModelProto, like: Model, threads: int | None) -> Model:
     """The graph on the CPU, with the rounding that its precision has on a GPU."""
-    graph = fp16.as_on_a_gpu(graph) if fp16.has_half(graph) else graph
-    return Model(open_runner(graph, like.name, "cpu", threads), like.metadata, like.name)
+    graph = fp16.as_on_a_gpu(graph) if has_half(graph) else graph
+    return Model(CpuRunner(graph, like.name, threads), like.metadata, like.name)
 
 
 def _without_unread_outputs(job: Job, draft: Draft) -> Draft:

@@ -1,203 +1,262 @@
 """INT8 in the Q/DQ form that TensorRT accepts.
 
-Signed, with zero point 0; a scale for each activation tensor and each output channel of a weight; float
-bias; only the inputs of weighted layers and the skip of a residual sum.
+Signed, with zero point 0; a scale for each group of activations and each output channel of a weight; weights
+stored as bytes, and a float bias. Every scale is an FP16 number, so that the graph can be brought to FP16.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+import functools
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
+from kerbsight_export.graph.fusion import moved_inputs
 from kerbsight_export.precision import ranges
+from kerbsight_export.precision.placement import Group, Placement
 from kerbsight_export.precision.ranges import LEVELS
 from kerbsight_export.precision.statistics import Statistics
-from kerbsight_export.precision.weights import Layer, find_layers, round_in_balance, weight_scales
+from kerbsight_export.precision.weights import Layer, as_half, round_in_balance, weight_scales
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
+from kerbsight_runtime.models.unsigned import largest_weight, lowest_values, zero_point
 
-MIN_EQUALISATION_GAIN = 1.25  # balancing costs a multiplication, so it must divide the error by this much
-MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always be
+ROUNDING_ROOM = 1.001  # a gain may be rounded up to FP16
+MAX_CHANNEL_GAIN = 64  # a channel that was quiet in calibration may not always be
 
-
-@dataclass(frozen=True)
-class Recipe:
-    ranges: str  # a key of ranges.ESTIMATORS
-    correct_weights: bool = False  # round in balance, and take the remaining mean error out of the bias
-    equalise_channels: bool = False  # even out and centre the channels' ranges; the layer undoes that
-
-    def __str__(self) -> str:
-        steps = {"corrected weights": self.correct_weights, "channel equalisation": self.equalise_channels}
-        return ", ".join([f"{self.ranges} ranges", *(name for name, used in steps.items() if used)])
+Tensor = tuple[str, int]  # its name, and the axis of its channels
 
 
 @dataclass(frozen=True, eq=False)
-class _Input:
-    """A tensor is quantised as (value * gain + shift) / scale, with a gain and a shift for each channel."""
+class _Scaling:
+    """A group's values are quantised as value * gain / scale, and the layers' weights undo the gain."""
 
     scale: np.float32
-    gain: np.ndarray | None = None
-    shift: np.ndarray | None = None  # only with a gain
+    gain: np.ndarray  # for each of the group's channels
+    largest_weight: int  # of the codes that multiply them
 
 
-@dataclass(frozen=True, eq=False)
-class _Weights:
-    values: np.ndarray  # whole multiples of the scales
-    scales: np.ndarray
-    bias: np.ndarray | None  # in place of the node's
+def measured_tensors(view: GraphView, placement: Placement) -> dict[Tensor, Statistics]:
+    """Empty statistics for all that a Quantiser needs."""
+    origins = [(name, placement.axis(name)) for group in placement.groups for name in group.origins]
+    inputs = [layer.data for group in placement.groups for layer in group.layers]
+    return {(name, axis): Statistics(view.specs[name].shape[axis]) for name, axis in origins + inputs}
 
 
 class Quantiser:
-    """Works out every layer's numbers once, and then writes a graph for any choice of layers."""
+    """Writes a graph for any choice of INT8 layers.
+
+    Channel equalisation evens out a tensor's channels with a gain for each. Where the convolution before can
+    absorb the gains, that is free and always done. Elsewhere it takes a step of its own, and must be asked for.
+    """
 
     def __init__(
-        self, view: GraphView, statistics: Mapping[tuple[str, int], Statistics], recipe: Recipe
+        self, view: GraphView, placement: Placement, statistics: Mapping[Tensor, Statistics], estimator: str
     ) -> None:
-        self._view, self._recipe = view, recipe
-        self._layers = find_layers(view)
-        readers = defaultdict(list)
-        for layer in self._layers.values():
-            readers[layer.data].append(layer)
-        self._inputs = {data: self._plan_input(statistics[data], layers) for data, layers in readers.items()}
-        self._weights = {
-            name: self._plan_weights(layer, statistics[layer.data]) for name, layer in self._layers.items()
-        }
+        self._view, self._placement, self._statistics = view, placement, statistics
+        self._estimate = ranges.ESTIMATORS[estimator]
+        self._layers = placement.layers
+        self._floors = lowest_values(view)
+        origins = [x for group in placement.groups if placement.has_channels(group) for x in group.origins]
+        absorbers = {name: placement.absorber(name) for name in origins}
+        self._absorbed = {node.name: name for name, node in absorbers.items() if node}  # by convolution
+        with_skips = {
+            placement.group_of[skip] for skip, _ in placement.skips.values()
+        }  # a sum undoes no gain
+        self.unequalised = [
+            x for x in origins if not absorbers[x] and placement.group_of[x] not in with_skips
+        ]
+        self._scaling = functools.cache(self._plan_group)
+        self._rounded = functools.cache(self._round_layer)
 
-    def _plan_input(self, stats: Statistics, layers: list[Layer]) -> _Input:
-        estimate, ones = ranges.ESTIMATORS[self._recipe.ranges], np.ones_like(stats.peak)
+    def _plan_group(self, group: Group, equalised: frozenset[str]) -> _Scaling:
+        stats, importance = self._group_statistics(group), self._importance(group)
+        gain, free = np.ones(group.channel_count), np.zeros(group.channel_count, bool)
         if not stats.peak.any():
-            return _Input(np.float32(1 / LEVELS))
-        importance = sum((layer.weights**2).sum(axis=(1, 3)).ravel() for layer in layers) + 1e-30 * ones
-        limit = estimate(stats, ones, importance)
-        if self._recipe.equalise_channels:
-            gain = _balancing_gain(stats, layers)
-            equalised = estimate(stats, gain, importance)
-            plan = _Input(np.float32(equalised / LEVELS), gain.astype(np.float32))
-            if all(self._can_undo_shift(layer) for layer in layers):
-                plan = _centred(plan, stats)
-            before = ranges.squared_error(stats, ones, importance, np.array([limit]))
-            after = ranges.squared_error(stats, gain, importance, np.array([equalised]))
-            if MIN_EQUALISATION_GAIN * after * (plan.scale * LEVELS / equalised) ** 2 < before:
-                return plan
-        return _Input(np.float32(limit / LEVELS))
-
-    def _can_undo_shift(self, layer: Layer) -> bool:
-        """The bias can, unless the layer pads its input with zeros, which would not be shifted."""
-        pads = any(attribute(layer.node, "pads", ())) or b"SAME" in attribute(layer.node, "auto_pad", b"")
-        return self._recipe.correct_weights and self._bias(layer) is not None and not pads
-
-    def _plan_weights(self, layer: Layer, stats: Statistics) -> _Weights:
-        plan = self._inputs[layer.data]
-        gains = 1 if plan.gain is None else layer.by_input(plan.gain)
-        scales = weight_scales(layer.weights / gains)
-        rounding = (
-            round_in_balance if self._recipe.correct_weights and layer.node.op_type == "Conv" else np.round
+            return _Scaling(as_half(1 / LEVELS)[()], gain, largest_weight(LEVELS + 1))
+        for name, channels in group.origins.items():
+            free[channels] = name in equalised or name in self._absorbed.values()
+        if free.any():
+            peak = np.maximum(stats.peak, stats.peak.max() / MAX_CHANNEL_GAIN)
+            gain = self._even_gain(group, peak)
+            level = (peak if free.all() else peak * ~free).max()
+            gain = np.where(free, gain * level / (gain * peak)[free].max(), 1)
+        scale = as_half(self._estimate(stats, gain, importance) / LEVELS)[()]
+        lowest = min(
+            self._floors.get(name, -math.inf)
+            * (ROUNDING_ROOM * gain[channels].max() if name in equalised else 1)
+            for name, channels in group.origins.items()
         )
-        values = rounding(layer.weights / gains / scales) * scales
-        bias = self._bias(layer) if self._recipe.correct_weights else None
-        if bias is not None:
-            drift = (values * gains - layer.weights) * layer.by_input(stats.mean)
-            if plan.shift is not None:
-                drift += values * layer.by_input(plan.shift.astype(np.float64))
-            bias = (bias - drift.sum(axis=(2, 3)).ravel()).astype(np.float32)
-        return _Weights(layer.stored(values), scales.ravel(), bias)
+        return _Scaling(scale, gain, largest_weight(zero_point(lowest, float(scale))))
+
+    def equalisation_benefit(self, group: Group, origins: Collection[str]) -> float:
+        """The share of the group's squared error that equalising these tensors takes away."""
+        stats, importance = self._group_statistics(group), self._importance(group)
+        before, after = (
+            ranges.squared_error(stats, x.gain, importance, np.array([x.scale * LEVELS]))[0]
+            for x in (self._scaling(group, frozenset()), self._scaling(group, frozenset(origins)))
+        )
+        return max(1 - after / max(before, 1e-30), 0)
+
+    def _group_statistics(self, group: Group) -> Statistics:
+        return Statistics.joined([self._statistics[x, self._placement.axis(x)] for x in group.origins])
+
+    def _importance(self, group: Group) -> np.ndarray:
+        """How much each channel's error weighs in the layers' outputs, each beside its own signal."""
+        if not self._placement.has_channels(group):
+            return np.ones(group.channel_count)
+        importance = np.zeros(group.channel_count)
+        for layer in group.layers:
+            weights = (layer.weights.astype(np.float64) ** 2).sum(axis=(1, 3)).ravel()
+            signal = max(weights @ self._statistics[layer.data].variance, 1e-30)
+            np.add.at(importance, self._placement.channels[layer.data[0]], weights / signal)
+        return np.maximum(importance, importance.mean() / 100 + 1e-30)
+
+    def _even_gain(self, group: Group, peak: np.ndarray) -> np.ndarray:
+        """A depthwise layer has a weight scale for each channel, so it can undo any gain at no cost.
+
+        In other layers the gain moves unevenness into the weights, so it goes only half way.
+        """
+        if all(layer.depthwise for layer in group.layers):
+            return 1 / peak
+        share = np.ones_like(peak)
+        for layer in group.layers:
+            steps = (np.abs(layer.weights) / weight_scales(layer.weights)).max(axis=(1, 3)).ravel()
+            np.maximum.at(share, self._placement.channels[layer.data[0]], steps)
+        return np.sqrt(share / peak)
+
+    def _scaling_of(self, tensor: str, equalised: Collection[str]) -> _Scaling:
+        group = self._placement.group_of[tensor]
+        return self._scaling(group, frozenset(group.origins).intersection(equalised))
+
+    def _gain(self, tensor: str, scaling: _Scaling, absorbed: bool = False) -> np.ndarray:
+        """For each of a tensor's channels: the whole gain, or only the part that is absorbed."""
+        group, placement = self._placement.group_of[tensor], self._placement
+        if not placement.has_channels(group):
+            return np.ones(1)
+        gain = scaling.gain.copy()
+        for name, channels in group.origins.items():
+            if absorbed and name not in self._absorbed.values():
+                gain[channels] = 1
+        return gain[placement.channels[tensor]]
+
+    def _float_layer(
+        self, layer: Layer, inner: np.ndarray, outer: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its weights and bias, for an input that has the gains `inner` and an output that has `outer`."""
+        weights = layer.weights * layer.by_output(outer) / layer.by_input(inner)
+        bias = self._bias(layer)
+        return weights, None if bias is None else bias * outer
+
+    def _round_layer(self, name: str, before: _Scaling, after: _Scaling | None) -> tuple[np.ndarray, ...]:
+        """The codes, the scales and, if it can be corrected for the weights' mean error, the bias."""
+        layer = self._layers[name]
+        gain = self._gain(layer.data[0], before)
+        weights, bias = self._float_layer(layer, gain, self._output_gain(name, after))
+        largest = LEVELS if layer.depthwise else before.largest_weight
+        scales = as_half(weight_scales(weights, largest))
+        codes = round_in_balance(weights / scales, largest)
+        rounded = (layer.stored(codes).astype(np.int8), scales.ravel())
+        if bias is None:
+            return rounded
+        drift = (codes * scales - weights) * layer.by_input(self._statistics[layer.data].mean * gain)
+        return (*rounded, (bias - drift.sum(axis=(2, 3)).ravel()).astype(np.float32))
+
+    def _output_gain(self, layer: str, after: _Scaling | None) -> np.ndarray:
+        return self._gain(self._absorbed[layer], after) if after else np.ones(1)
 
     def _bias(self, layer: Layer) -> np.ndarray | None:
         """The layer's bias, if it is one to which every tap adds at every position."""
         node = layer.node
-        if (
-            node.op_type not in ("Conv", "Gemm")
-            or attribute(node, "alpha", 1) != 1
-            or attribute(node, "beta", 1) != 1
-        ):
+        if node.op_type not in ("Conv", "Gemm") or {attribute(node, x, 1) for x in ("alpha", "beta")} != {1}:
             return None
         if len(node.input) < 3 or not node.input[2]:
             return np.zeros(layer.shape[layer.out_axis])
         return self._view.array(node.input[2]) if node.input[2] in self._view.constants else None
 
-    def write(self, chosen: Collection[str]) -> onnx.ModelProto:
-        """The graph with these layers in INT8."""
-        writer, quantised = GraphWriter(self._view), {}
-        for node in self._view.nodes:
-            if node.name in chosen:
-                layer, weights = self._layers[node.name], self._weights[node.name]
-                if layer.data not in quantised:
-                    quantised[layer.data] = self._write_input(writer, layer)
-                values = writer.constant(f"{node.name}/weights", weights.values)
-                bias = (
-                    node.input[2:]
-                    if weights.bias is None
-                    else [writer.constant(f"{node.name}/bias", weights.bias)]
-                )
-                writer.copy(
-                    node,
-                    [quantised[layer.data], _pair(writer, values, weights.scales, layer.out_axis), *bias],
-                )
-            elif node.op_type == "Add":
-                # TensorRT fuses a residual sum into its convolution only if the skip is INT8 too.
-                shared = {
-                    name: q for (name, axis), q in quantised.items() if self._inputs[name, axis].gain is None
-                }
-                sides = zip(node.input, reversed(node.input), strict=True)
-                writer.copy(
-                    node, [shared.get(x, x) if self._comes_from(other, chosen) else x for x, other in sides]
-                )
+    def write(self, chosen: Collection[str], equalised: Collection[str] = ()) -> onnx.ModelProto:
+        """The graph with these layers in INT8, and a step of equalisation for these tensors.
+
+        Each tensor is written in float and in INT8, and what nothing reads drops out.
+        """
+        view, placement, writer = self._view, self._placement, GraphWriter(self._view)
+        rounded: dict[str, str] = {}
+
+        def quantise(tensor: str) -> None:
+            scaling, name = self._scaling_of(tensor, equalised), tensor
+            if tensor not in placement.group_of[tensor].origins:
+                node = view.producer[tensor]
+                moved = moved_inputs(node)
+                if (key := f"{node.name}/moved") not in copies:
+                    copies[key] = copy = writer.copy(
+                        node, [*map(rounded.get, moved), *node.input[len(moved) :]]
+                    )
+                    copy.name, copy.output[:] = (
+                        writer.fresh(key),
+                        [writer.fresh(f"{x}/steps") for x in node.output],
+                    )
+                name = copies[key].output[list(node.output).index(tensor)]
+            elif tensor in equalised:
+                gains = placement.along_channels(tensor, self._gain(tensor, scaling)).astype(np.float32)
+                name = writer.add("Mul", [name, writer.constant(f"{name}/gains", gains)], f"{name}/equalised")
+            rounded[tensor] = _pair(writer, name, scaling.scale)
+
+        copies: dict[str, onnx.NodeProto] = {}
+        for value in view.model.graph.input:
+            if value.name in placement.group_of:
+                quantise(value.name)
+        for node in view.nodes:
+            skip, branch = placement.skips.get(node.name, ("", ""))
+            if node.name in self._layers:
+                self._write_layer(writer, self._layers[node.name], rounded, node.name in chosen, equalised)
+            elif branch in chosen:
+                writer.copy(node, [rounded[skip] if name == skip else name for name in node.input])
             else:
                 writer.copy(node)
-        return onnx.shape_inference.infer_shapes(writer.finish())
+            for tensor in node.output:
+                if tensor in placement.group_of:
+                    quantise(tensor)
+        return writer.finish()
 
-    def _comes_from(self, tensor: str, chosen: Collection[str]) -> bool:
-        node = self._view.producer.get(tensor)
-        return node is not None and node.op_type == "Conv" and node.name in chosen
-
-    def _write_input(self, writer: GraphWriter, layer: Layer) -> str:
-        (name, axis), plan = layer.data, self._inputs[layer.data]
-        shape = [-1] + [1] * (len(self._view.specs[name].shape) - 1 - axis)
-        for op, step, numbers in (("Mul", "gain", plan.gain), ("Add", "shift", plan.shift)):
-            if numbers is not None:
-                constant = writer.constant(f"{name}/{step}s", numbers.reshape(shape))
-                name = writer.add(op, [name, constant], f"{name}/{step}")
-        return _pair(writer, name, np.asarray(plan.scale))
-
-
-def _balancing_gain(stats: Statistics, layers: list[Layer]) -> np.ndarray:
-    """A depthwise layer has a weight scale for each channel, so it can undo any gain at no cost.
-
-    In other layers the gain moves unevenness into the weights, so it goes only half way.
-    """
-    peak = np.maximum(stats.peak, stats.peak.max() / MAX_CHANNEL_GAIN)
-    if all(layer.depthwise for layer in layers):
-        return peak.max() / peak
-    share = np.max(
-        [(np.abs(x.weights) / weight_scales(x.weights)).max(axis=(1, 3)).ravel() for x in layers], axis=0
-    )
-    gain = np.sqrt(np.maximum(share, 1) / peak)
-    return gain * peak.max() / (gain * peak).max()
-
-
-def _centred(plan: _Input, stats: Statistics) -> _Input:
-    """After a ReLU or SiLU the negative half of INT8 goes to waste, and a shift wins it back.
-
-    Each shift is a whole number of steps, so that zero stays exact.
-    """
-    assert plan.gain is not None
-    limit = plan.scale * LEVELS
-    below, above = (np.minimum(side * plan.gain, limit) for side in (-stats.low, stats.high))
-    scale = np.float32((below + above).max() / (2 * LEVELS))
-    if MIN_EQUALISATION_GAIN * scale > plan.scale:
-        return plan
-    zero = np.round(LEVELS * (below - above) / np.maximum(below + above, 1e-30))
-    return _Input(scale, plan.gain, zero.astype(np.float32) * scale)
+    def _write_layer(
+        self,
+        writer: GraphWriter,
+        layer: Layer,
+        rounded: Mapping[str, str],
+        in_int8: bool,
+        equalised: Collection[str],
+    ) -> None:
+        node, data = layer.node, layer.data[0]
+        before = self._scaling_of(data, equalised)
+        after = (
+            self._scaling_of(self._absorbed[node.name], equalised) if node.name in self._absorbed else None
+        )
+        if in_int8:
+            codes, scales, *bias = self._rounded(node.name, before, after)
+            numbers = [writer.constant(f"{node.name}/codes", codes), *_numbers(writer, node.name, scales)]
+            factors = [
+                rounded[data],
+                writer.add("DequantizeLinear", numbers, f"{node.name}/weights", axis=layer.out_axis),
+            ]
+        else:
+            inner, outer = self._gain(data, before, absorbed=True), self._output_gain(node.name, after)
+            weights, scaled = self._float_layer(layer, inner, outer)
+            factors = [data, writer.constant(f"{node.name}/weights", layer.stored(weights))]
+            bias = [] if scaled is None else [scaled.astype(np.float32)]
+        writer.copy(
+            node, factors + ([writer.constant(f"{node.name}/bias", x) for x in bias] or node.input[2:])
+        )
 
 
-def _pair(writer: GraphWriter, name: str, scale: np.ndarray, axis: int | None = None) -> str:
+def _numbers(writer: GraphWriter, name: str, scale: np.ndarray | np.generic) -> list[str]:
+    zero = np.zeros(scale.shape, np.int8)
+    return [writer.constant(f"{name}/scale", scale), writer.constant(f"{name}/zero", zero)]
+
+
+def _pair(writer: GraphWriter, name: str, scale: np.float32) -> str:
     """Quantise and dequantise a tensor."""
-    numbers = [
-        writer.constant(f"{name}/scale", scale),
-        writer.constant(f"{name}/zero", np.zeros(scale.shape, np.int8)),
-    ]
-    codes = writer.add("QuantizeLinear", [name, *numbers], f"{name}/int8", axis=axis)
-    return writer.add("DequantizeLinear", [codes, *numbers], f"{name}/rounded", axis=axis)
+    numbers = _numbers(writer, name, scale)
+    codes = writer.add("QuantizeLinear", [name, *numbers], f"{name}/int8")
+    return writer.add("DequantizeLinear", [codes, *numbers], f"{name}/rounded")

@@ -10,11 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kerbsight_export.precision.statistics import BINS, EDGES, Statistics
+from kerbsight_export.precision.statistics import BINS, CENTRES, EDGES, Statistics
 
 LEVELS = 127
 CLIPPED_SHARE = 1e-5
-_CENTRES = np.sqrt(EDGES[:-1] * EDGES[1:])
 
 
 def _pooled(stats: Statistics, gain: np.ndarray, importance: np.ndarray) -> np.ndarray:
@@ -44,13 +43,13 @@ def squared_error(
     stats: Statistics, gain: np.ndarray, importance: np.ndarray, limits: np.ndarray
 ) -> np.ndarray:
     limits = limits[:, None]
-    rounding = np.minimum(_CENTRES**2, (limits / LEVELS) ** 2 / 12)
-    errors = np.where(limits < _CENTRES, (_CENTRES - limits) ** 2 + rounding, rounding)
+    rounding = np.minimum(CENTRES**2, (limits / LEVELS) ** 2 / 12)
+    errors = np.where(limits < CENTRES, (CENTRES - limits) ** 2 + rounding, rounding)
     return errors @ _pooled(stats, gain, importance / gain**2)
 
 
 ESTIMATORS: dict[str, Callable[[Statistics, np.ndarray, np.ndarray], float]] = {
-    "min-max": min_max,
-    "percentile": percentile,
     "MSE": mse,
+    "percentile": percentile,
+    "min-max": min_max,
 }

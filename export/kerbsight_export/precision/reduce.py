@@ -1,36 +1,28 @@
-"""From FP32 to the INT8 or FP16 graph that goes before the gate."""
+"""From FP32 to the INT8 or FP16 graphs that go before the gate, the quickest first."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_export.graph.layers import multiply_adds
-from kerbsight_export.precision import fp16
-from kerbsight_export.precision.int8 import Quantiser, Recipe
+from kerbsight_export.precision import fp16, ranges
+from kerbsight_export.precision.int8 import Quantiser, measured_tensors
+from kerbsight_export.precision.placement import Placement
+from kerbsight_export.precision.repairs import Repair, float_repairs, int8_repairs, named
 from kerbsight_export.precision.search import Search
-from kerbsight_export.precision.statistics import Statistics, collect
+from kerbsight_export.precision.statistics import collect
 from kerbsight_export.precision.weights import find_layers
 from kerbsight_runtime.base.errors import GateError
 from kerbsight_runtime.base.progress import tracked
 from kerbsight_runtime.models.agreement import feeds_for
 from kerbsight_runtime.models.graphs import GraphView
-from kerbsight_runtime.models.integer_kernels import with_integer_kernels
 from kerbsight_runtime.models.runners import Tensors
 
 MIN_INT8_SHARE = 0.5
-GOOD_INT8_SHARE = 0.8  # the search goes below this only if it must
-# The first that reaches the target is taken. Balancing comes last, because it adds work to the graph.
-RECIPES = (
-    Recipe("min-max"),
-    Recipe("percentile", correct_weights=True),
-    Recipe("MSE", correct_weights=True),
-    Recipe("MSE", correct_weights=True, equalise_channels=True),
-    Recipe("min-max", correct_weights=True, equalise_channels=True),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +31,7 @@ class Reduced:
     method: str
     float_layers: list[str]  # those kept for accuracy's sake
     trials: dict[str, float]  # what each step lost on the search's images
+    equalised: list[str] = field(default_factory=list)  # the tensors that have a step of their own for it
 
 
 def check_int8_share(view: GraphView, name: str) -> None:
@@ -50,39 +43,52 @@ def check_int8_share(view: GraphView, name: str) -> None:
         )
 
 
-def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Reduced:
+def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Iterator[Reduced]:
     """The search's images join the calibration only afterwards, so that it sees what clipping costs."""
-    layers = find_layers(view)
-    stats = empty_statistics(view)
-    collect(
-        view.model, stats, _feeds([x for x in samples if x not in search.samples], search), search.threads
-    )
+    calibration = [x for x in samples if x not in search.samples]
+    wide = _in_fp32(view, search) | set(fp16.out_of_range(view, _feeds(calibration, search), search.threads))
+    layers = {name: layer for name, layer in find_layers(view).items() if name not in wide}
+    placement = Placement(view, layers)
+    early = measured_tensors(view, placement)
+    collect(view.model, early, _feeds(calibration, search), search.threads)
+    final = {tensor: stats.copy() for tensor, stats in early.items()}
+    collect(view.model, final, _feeds(search.samples, search), search.threads)
+
+    def write(quantiser: Quantiser, repairs: Collection[Repair]) -> onnx.ModelProto:
+        return quantiser.write(set(layers) - set(named(repairs, "float")), named(repairs, "equalise"))
+
+    # Judged with every tensor equalised, since one uneven tensor would drown the estimators' differences.
     losses = {}
-    for recipe in RECIPES:
-        graph = with_integer_kernels(Quantiser(view, stats, recipe).write(layers))
-        losses[recipe] = search.loss(graph, f"Trying {recipe}")
-        if losses[recipe] <= search.target:
+    for estimator in ranges.ESTIMATORS:
+        trial = Quantiser(view, placement, early, estimator)
+        losses[estimator] = search.loss(trial.write(layers, trial.unequalised), f"Trying {estimator} ranges")
+        if losses[estimator] <= search.target:
             break
     best = min(losses, key=losses.__getitem__)
-    kept = [] if losses[best] <= search.target else _float_layers(view, Quantiser(view, stats, best), search)
-    collect(view.model, stats, _feeds(search.samples, search), search.threads)
-    graph = Quantiser(view, stats, best).write(set(layers) - set(kept))
-    return Reduced(graph, str(best), kept, {str(recipe): loss for recipe, loss in losses.items()})
+    trial, quantiser = (Quantiser(view, placement, stats, best) for stats in (early, final))
+    work = multiply_adds(view)
+    spare_work = sum(work[name] for name in layers) - MIN_INT8_SHARE * sum(work.values())
+
+    def rank() -> list[Repair]:
+        sensitivity = search.sensitivity({name: work[name] for name in layers}, trial.write)
+        return int8_repairs(trial, placement, sensitivity, work, spare_work)
+
+    for repairs, plain_loss in search.choices(lambda chosen: write(trial, chosen), rank):
+        trials = {f"{name} ranges, all equalised": loss for name, loss in losses.items()}
+        graph = fp16.with_fp16_around(write(quantiser, repairs), wide)
+        kept, equalised = named(repairs, "float"), named(repairs, "equalise")
+        yield Reduced(graph, f"{best} ranges", kept, trials | {f"{best} ranges": plain_loss}, equalised)
 
 
-def empty_statistics(view: GraphView) -> dict[tuple[str, int], Statistics]:
-    inputs = (layer.data for layer in find_layers(view).values())
-    return {(name, axis): Statistics(view.specs[name].shape[axis]) for name, axis in inputs}
-
-
-def _float_layers(view: GraphView, quantiser: Quantiser, search: Search) -> list[str]:
-    all_work = multiply_adds(view)
-    work = {name: all_work[name] for name in find_layers(view)}
-    possible, total = sum(work.values()), sum(all_work.values())
-    spare_work = possible - GOOD_INT8_SHARE * total, possible - MIN_INT8_SHARE * total
-    return search.fewest_in_float(
-        lambda chosen: with_integer_kernels(quantiser.write(chosen)), work, spare_work
-    )
+def _in_fp32(view: GraphView, search: Search) -> set[str]:
+    """The nodes after a detector's last layers. FP16 would round its boxes to half a pixel."""
+    if search.reference.task != "detection" and search.reference.preset.decoder != "instance-masks":
+        return set()
+    layers, early = find_layers(view), set()
+    for node in reversed(view.nodes):
+        if node.name in layers or any(x.name in early for name in node.output for x in view.consumers[name]):
+            early.add(node.name)
+    return {node.name for node in view.nodes} - early
 
 
 def _feeds(samples: Sequence[Sample], search: Search) -> Iterator[Tensors]:
@@ -90,15 +96,22 @@ def _feeds(samples: Sequence[Sample], search: Search) -> Iterator[Tensors]:
         yield feeds_for(search.reference, sample.images())
 
 
-def to_fp16(view: GraphView, samples: Sequence[Sample], search: Search) -> Reduced:
-    kept, all_work = fp16.out_of_range(view, _feeds(samples, search), search.threads), multiply_adds(view)
-    work = {name: all_work.get(name, 0) for name in fp16.convertible(view) if name not in kept}
-    method = f"{len(kept)} layers are beyond FP16's range"
+def to_fp16(view: GraphView, samples: Sequence[Sample], search: Search) -> Iterator[Reduced]:
+    beyond = fp16.out_of_range(view, _feeds(samples, search), search.threads)
+    all_work, wide = multiply_adds(view), _in_fp32(view, search).union(beyond)
+    work = {name: all_work.get(name, 0) for name in fp16.convertible(view) if name not in wide}
 
     def simulated(chosen: Collection[str]) -> onnx.ModelProto:
         return fp16.as_on_a_gpu(fp16.to_half(view, chosen))
 
-    loss = search.loss(simulated(work), "Trying FP16")
-    if loss > search.target and work:
-        kept += search.fewest_in_float(simulated, work, (sum(work.values()) / 5, sum(work.values()) / 2))
-    return Reduced(fp16.to_half(view, set(work) - set(kept)), method, kept, {"FP16 within its range": loss})
+    for repairs, plain_loss in search.choices(
+        lambda chosen: simulated(set(work) - set(named(chosen, "float"))),
+        lambda: float_repairs(search.sensitivity(work, simulated), work) if work else [],
+    ):
+        kept = named(repairs, "float")
+        yield Reduced(
+            fp16.to_half(view, set(work) - set(kept)),
+            f"{len(beyond)} layers are beyond FP16's range",
+            beyond + kept,
+            {"FP16 within its range": plain_loss},
+        )

@@ -1,9 +1,9 @@
-"""The search for the fewest layers that must stay in float."""
+"""The search for the fewest repairs that a low precision needs."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from kerbsight_export.calibration_data import spread
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_export.gate import for_comparison
 from kerbsight_export.metrics.agreement import Agreement
+from kerbsight_export.precision.repairs import Repair
 from kerbsight_export.precision.sensitivity import HOPELESS, LayerSensitivity, Write
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.progress import Progress, tracked
@@ -25,6 +26,8 @@ MAX_IMAGES = 32
 TARGET, TIGHT_TARGET = 0.5, 0.7
 GLANCE = 8  # images that are enough to see that a graph is far off
 FAR_OFF = 2  # times the target
+
+Repairs = tuple[Repair, ...]
 
 
 @dataclass
@@ -68,52 +71,61 @@ class Search:
                 break
         return loss
 
-    def fewest_in_float(
-        self, write: Write, work: Mapping[str, int], spare_work: tuple[float, float]
-    ) -> list[str]:
-        """The layers to keep in float, worst first. If no choice reaches the target, the safest that fits.
-
-        `work` has each layer's multiply-adds. The first of `spare_work` is how many of them may stay in float
-        for the sake of a wide margin, and the second is how many may at all.
-        """
+    def sensitivity(self, work: Mapping[str, int], write: Write) -> dict[str, float]:
+        """By layer. `work` has each one's multiply-adds."""
         measure = LayerSensitivity(
             self.reference, self.samples, self.agreement, self.threads, sum(work.values())
         )
-        sensitivity, total = measure.by_layer(list(work), write, self.progress), max(sum(work.values()), 1)
-        ranked = sorted(work, key=lambda name: -sensitivity[name] / (work[name] / total + 1 / len(work)))
+        return measure.by_layer(list(work), write, self.progress)
+
+    def choices(
+        self, write: Callable[[Repairs], onnx.ModelProto], rank: Callable[[], list[Repair]]
+    ) -> Iterator[tuple[Repairs, float]]:
+        """Sets of repairs for the gate to judge, each safer than the last, and the loss without any.
+
+        The first is the fewest that reach the target. `rank` gives all repairs, best first, and is slow.
+        """
 
         @functools.cache
-        def loss(kept: tuple[str, ...]) -> float:
-            return self.loss(write(set(work) - set(kept)), f"Trying {len(kept)} layers in float")
+        def loss(repairs: Repairs) -> float:
+            return self.loss(write(repairs), f"Trying {len(repairs)} repairs")
 
-        cheap, dear = (_within(ranked, work, limit) for limit in spare_work)
-        choices = [
-            (cheap, self.target),
-            (cheap, TIGHT_TARGET * self.allowance),
-            (dear, TIGHT_TARGET * self.allowance),
-        ]
-        for layers, target in choices:
-            if loss(layers) <= target:
-                return list(_shortest(layers, lambda kept, target=target: loss(kept) <= target))  # type: ignore[misc]
-        return list(dear)
+        if plain := loss(()) <= self.target:
+            yield (), loss(())
+        ranked = tuple(rank())
+        cheap = _cheap(ranked)
+        if plain:
+            first = cheap
+        elif loss(cheap) <= self.target:
+            first = _shortest(cheap, lambda repairs: loss(repairs) <= self.target)
+        elif loss(cheap) <= TIGHT_TARGET * self.allowance:
+            first = cheap
+        elif loss(ranked) <= TIGHT_TARGET * self.allowance:
+            first = _shortest(ranked, lambda repairs: loss(repairs) <= TIGHT_TARGET * self.allowance)
+        else:
+            first = ranked
+        safer = [cheap, ranked[: 3 * max(len(first), len(cheap), 1)], ranked]
+        for repairs in dict.fromkeys([first, *(each for each in safer if len(each) > len(first))]):
+            if repairs or not plain:
+                yield repairs, loss(())
 
 
-def _within(ranked: Sequence[str], work: Mapping[str, int], spare: float) -> tuple[str, ...]:
-    """The layers in their order, without those that would overdraw the spare multiply-adds."""
-    kept = []
-    for name in ranked:
-        if work[name] <= spare:
-            kept.append(name)
-            spare -= work[name]
+def _cheap(ranked: Repairs) -> Repairs:
+    """The repairs in their order, without those that would overdraw what is cheap."""
+    kept, spare = [], 1.0
+    for repair in ranked:
+        if repair.cost <= spare:
+            kept.append(repair)
+            spare -= repair.cost
     return tuple(kept)
 
 
-def _shortest(layers: tuple[str, ...], passes: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
-    """The shortest start of the layers that passes, given that all of them do. Most models need few."""
+def _shortest(repairs: Repairs, passes: Callable[[Repairs], bool]) -> Repairs:
+    """The shortest start of the repairs that passes, given that all of them do. Most models need few."""
     too_few, enough = 0, 1
-    while enough < len(layers) and not passes(layers[:enough]):
-        too_few, enough = enough, min(2 * enough, len(layers))
+    while enough < len(repairs) and not passes(repairs[:enough]):
+        too_few, enough = enough, min(2 * enough, len(repairs))
     while enough - too_few > max(1, enough // 8):
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if passes(layers[:middle]) else (middle, enough)
-    return layers[:enough]
+        too_few, enough = (too_few, middle) if passes(repairs[:middle]) else (middle, enough)
+    return repairs[:enough]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 _FIRST_BIN = (127 - 20) * 8
 BINS = 40 * 8
 EDGES = ((np.arange(BINS + 1, dtype=np.int32) + _FIRST_BIN) << 20).view(np.float32).astype(np.float64)
+CENTRES = np.sqrt(EDGES[:-1] * EDGES[1:])
 MAX_COUNTED = 2**17  # values of one tensor in one image
 
 
@@ -23,7 +24,20 @@ class Statistics:
     def __init__(self, channels: int) -> None:
         self.low, self.high = np.zeros(channels), np.zeros(channels)  # the range, which takes in zero
         self.counts = np.zeros((channels, BINS), np.float32)
-        self._sum, self._images = np.zeros(channels), 0
+        self._sum = np.zeros(channels)
+        self._images = 0
+
+    @classmethod
+    def joined(cls, parts: Sequence[Statistics]) -> Statistics:
+        """The channels of several tensors, in one row."""
+        whole = cls(0)
+        for name in ("low", "high", "counts", "_sum"):
+            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+        whole._images = parts[0]._images
+        return whole
+
+    def copy(self) -> Statistics:
+        return self.joined([self])
 
     @property
     def peak(self) -> np.ndarray:
@@ -32,6 +46,11 @@ class Statistics:
     @property
     def mean(self) -> np.ndarray:
         return self._sum / self._images
+
+    @property
+    def variance(self) -> np.ndarray:
+        square = self.counts @ CENTRES**2 / self.counts.sum(axis=1)
+        return np.maximum(square - self.mean**2, square / 100)
 
     def add(self, values: np.ndarray) -> None:
         """`values` has a row for each channel."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from kerbsight_export.graph.fusion import moves_values
 from kerbsight_export.precision.ranges import LEVELS
 from kerbsight_runtime.models.graphs import GraphView, attribute
 
@@ -27,7 +28,8 @@ class Layer:
 
     @property
     def depthwise(self) -> bool:
-        return self.weights.shape[2] == 1
+        groups, outputs, inputs, _ = self.weights.shape
+        return groups > 1 and outputs == inputs == 1
 
     def stored(self, weights: np.ndarray) -> np.ndarray:
         """Back from groups x outputs x inputs x taps to the node's own layout."""
@@ -35,7 +37,10 @@ class Layer:
 
     def by_input(self, values: np.ndarray) -> np.ndarray:
         """A value for each input channel, shaped to multiply the weights."""
-        return values.reshape(len(self.weights), 1, -1, 1)
+        return values.reshape(len(self.weights) if values.size > 1 else 1, 1, -1, 1)
+
+    def by_output(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(self.weights) if values.size > 1 else 1, -1, 1, 1)
 
 
 def find_layers(view: GraphView) -> dict[str, Layer]:
@@ -51,6 +56,8 @@ def _layer(view: GraphView, node: onnx.NodeProto) -> Layer | None:
         view.specs.get(node.input[0]),
         attribute(node, "group", 1),
     )
+    if node.input[0] in view.constants or _is_distribution(view, node.input[0]):
+        return None
     if stored.dtype != np.float32 or not data or len(data.shape) < 2 or min(data.shape) < 1:
         return None
     if (node.op_type == "MatMul" and stored.ndim != 2) or (node.op_type == "ConvTranspose" and groups > 1):
@@ -61,13 +68,28 @@ def _layer(view: GraphView, node: onnx.NodeProto) -> Layer | None:
     return Layer(node, stored.shape, out_axis, data_axis, weights.swapaxes(1, 2) if out_axis else weights)
 
 
-def weight_scales(weights: np.ndarray) -> np.ndarray:
+def _is_distribution(view: GraphView, tensor: str) -> bool:
+    """A layer after a softmax takes an expected value, as for a box's side (DFL). INT8 would bias it."""
+    node = view.producer.get(tensor)
+    if node and moves_values(node):
+        return _is_distribution(view, node.input[0])
+    return node is not None and node.op_type == "Softmax"
+
+
+def weight_scales(weights: np.ndarray, largest: int = LEVELS) -> np.ndarray:
     """A step for each output channel, shaped to divide the weights."""
     peak = np.abs(weights).max(axis=(2, 3), keepdims=True)
-    return np.where(peak > 1e-30, peak / LEVELS, 1).astype(np.float32)
+    return np.where(peak > 1e-30, peak / largest, 1).astype(np.float32)
 
 
-def round_in_balance(steps: np.ndarray) -> np.ndarray:
+def as_half(scales: np.ndarray | float) -> np.ndarray:
+    """The next FP16 numbers up, as FP32."""
+    exact = np.clip(np.asarray(scales, np.float32), 2**-24, np.finfo(np.float16).max)
+    half = exact.astype(np.float16)
+    return np.where(half < exact, np.nextafter(half, np.float16(np.inf)), half).astype(np.float32)
+
+
+def round_in_balance(steps: np.ndarray, largest: int = LEVELS) -> np.ndarray:
     """Round so that the errors over each kernel's taps sum to nearly nothing.
 
     Neighbouring pixels are alike, so errors of opposite sign cancel in the layer's output. The taps that
@@ -80,4 +102,4 @@ def round_in_balance(steps: np.ndarray) -> np.ndarray:
     excess = np.round(error.sum(axis=-1, keepdims=True))
     direction = np.sign(excess)
     rank = np.argsort(np.argsort(-error * direction, axis=-1), axis=-1)
-    return np.clip(rounded - direction * (rank < np.abs(excess)), -LEVELS, LEVELS)
+    return np.clip(rounded - direction * (rank < np.abs(excess)), -largest, largest)

@@ -17,7 +17,7 @@ _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin")
 
 
 def open_source(source: Any, checkpoint: PathLike | None = None) -> Source:
-    """An ONNX file, a torch.export archive, package.module:factory, hf:NAME, or a torch module or program."""
+    """A file (.onnx, .pt2 or Ultralytics' .pt), package.module:factory, hf:NAME, or a module or program."""
     text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     is_factory = text and _FACTORY.fullmatch(text) and not text.startswith("hf:") and not Path(text).exists()
     if text is None or is_factory:
@@ -37,6 +37,12 @@ def open_source(source: Any, checkpoint: PathLike | None = None) -> Source:
         from kerbsight_export.sources import archive
 
         return archive.open_archive(Path(text))
+    if Path(text).suffix.lower() == ".pt":
+        _require_torch()
+        from kerbsight_export.sources import ultralytics_checkpoint
+
+        if opened := ultralytics_checkpoint.open_checkpoint(Path(text)):
+            return opened
     if Path(text).suffix.lower() in _CHECKPOINTS:
         raise InputError(
             f"{text}: a checkpoint needs its network: export package.module:factory --checkpoint {text}"

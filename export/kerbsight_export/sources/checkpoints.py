@@ -16,6 +16,7 @@ import torch
 from torch.export import ExportedProgram
 
 from kerbsight_export.sources.torch_module import TorchModule, first_line
+from kerbsight_export.sources.torchvision_models import adapted
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.files import PathLike
 
@@ -32,7 +33,8 @@ def open_module(source: Any, checkpoint: PathLike | None) -> TorchModule:
         raise InputError(f"{name}: expected a torch.nn.Module, not {type(module).__name__}")
     if checkpoint is not None:
         _load_weights(module, Path(checkpoint))
-    return TorchModule(module.eval().float().cpu(), name)
+    module = module.eval().float().cpu()
+    return adapted(module, name) or TorchModule(module, name)
 
 
 def _call_factory(name: str) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
+from kerbsight_export.sources.source import Stated
 from kerbsight_export.sources.torch_module import TorchModule, first_line
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preset import Preset, class_names
@@ -24,6 +26,11 @@ _OUTPUTS = (
     ("pooler_output",),
     ("last_hidden_state",),
 )
+_DETECTORS = {  # presets, by model type
+    **dict.fromkeys(("detr", "table-transformer", "yolos"), "detr"),
+    **dict.fromkeys(("rt_detr", "rt_detr_v2", "d_fine"), "rtdetr-transformers"),
+    **dict.fromkeys(("rf_detr", "lw_detr", "deformable_detr", "conditional_detr"), "rfdetr-transformers"),
+}
 # timm's names for the parts of a ResNet, and transformers' own.
 _RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 _RESNET_KEYS = {
@@ -76,29 +83,51 @@ class _Features(torch.nn.Module):
 
 class HubModel(TorchModule):
     def __init__(self, model: Any, repository: str, class_names: Sequence[str]) -> None:
-        super().__init__(_TaskOutputs(model), f"hf:{repository}", [_PIXELS], class_names)
-        self._model, self._repository = model, repository
+        kind = "segformer" if type(model).__name__.endswith("ForSemanticSegmentation") else None
+        if type(model).__name__.endswith("ForObjectDetection"):
+            kind = _DETECTORS.get(model.config.model_type)
+        stated = Stated(kind, tuple(class_names), _image_format(model, repository))
+        super().__init__(_TaskOutputs(model), f"hf:{repository}", [_PIXELS], stated)
+        self._model = model
 
-    def as_embedder(self, preset: Preset) -> tuple[TorchModule, Preset]:
-        """The `embedding` preset stands for any model, so it takes this one's own normalisation."""
-        if preset.name == "embedding":
-            preset = preset.but(image=preset.image.model_dump() | self._normalisation())
-        return TorchModule(_Features(self._model), self.name, [_PIXELS]), preset
-
-    def _normalisation(self) -> dict[str, Any]:
-        if stated := getattr(self._model.config, "pretrained_cfg", None):  # timm's
-            return {"mean": stated["mean"], "std": stated["std"]}
-        try:
-            stated, _ = transformers.ImageProcessingMixin.get_image_processor_dict(self._repository)
-            scaled = {"divide": round(1 / stated.get("rescale_factor", 1 / 255), 3)}
-            if not stated.get("do_normalize", True):
-                return scaled | {"mean": (0, 0, 0), "std": (1, 1, 1)}
-            return scaled | {"mean": stated["image_mean"], "std": stated["image_std"]}
-        except (OSError, KeyError) as error:
+    def as_embedder(self, preset: Preset) -> TorchModule:
+        """It keeps its normalisation, but crops are fed at the preset's size."""
+        image = {key: value for key, value in self.stated.image.items() if key != "size"}
+        if preset.name == "embedding" and "mean" not in image:
             raise InputError(
                 f"{self.name}: has no preprocessor_config.json with image_mean and image_std; "
                 "give them in a preset of your own name, with base: embedding"
-            ) from error
+            )
+        return TorchModule(_Features(self._model), self.name, [_PIXELS], Stated(image=image))
+
+
+def _image_format(model: Any, repository: str) -> dict[str, Any]:
+    """What its image processor's config states, as the keys of a preset's `image`."""
+    if stated := getattr(model.config, "pretrained_cfg", None):  # timm's
+        return {"mean": stated["mean"], "std": stated["std"]}
+    try:
+        stated, _ = transformers.ImageProcessingMixin.get_image_processor_dict(repository)
+    except OSError as error:
+        if Path(repository, "preprocessor_config.json").exists():
+            raise InputError(f"hf:{repository}: {first_line(error)}") from error
+        return {}
+    image: dict[str, Any] = {}
+    if not stated.get("do_normalize", _DETECTORS.get(model.config.model_type) != "rtdetr-transformers"):
+        image = {"divide": 255, "mean": (0, 0, 0), "std": (1, 1, 1)}
+    elif stated.get("image_mean") is not None and stated.get("image_std") is not None:
+        mean, std = (np.resize(stated[key], 3).tolist() for key in ("image_mean", "image_std"))
+        image = {"divide": 255, "mean": mean, "std": std}
+    if not stated.get("do_rescale", True):
+        image["divide"] = 1
+    elif stated.get("rescale_factor"):
+        image["divide"] = round(1 / stated["rescale_factor"], 3)
+    if stated.get("do_flip_channel_order"):
+        image["colour"] = "bgr"
+    if isinstance(size := stated.get("size"), dict) and size.get("width") and size.get("height"):
+        image["size"] = size["width"], size["height"]
+    elif isinstance(size, int) and not type(model).__name__.endswith("ForObjectDetection"):
+        image["size"] = size, size  # for a detector, one number is the shorter side
+    return image
 
 
 def load_pretrained(name: str) -> Any:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from kerbsight_export.sources.source import Stated
+from kerbsight_export.sources.ultralytics_metadata import read_facts, stated_by
 from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.models.metadata import KEY, MAX_MODEL_BYTES, metadata_of, read_graph, tensors_in
-from kerbsight_runtime.models.preset import class_names
 from kerbsight_runtime.models.runners import Tensors, tensor_spec
 from kerbsight_runtime.models.runners.cpu import CpuRunner
-
-MAX_NAMES_TEXT = 2**20
 
 
 class OnnxFile:
@@ -27,7 +25,7 @@ class OnnxFile:
         if not fed or not all(x.type.tensor_type.elem_type for x in (*fed, *self._graph.graph.output)):
             raise InputError(f"{path}: a model must take and give plain tensors")
         self.inputs = tuple(tensor_spec(value) for value in fed)
-        self.class_names = _class_names(self._graph, path)
+        self.stated = _stated(self._graph, path)
 
     def to_onnx(self, example: Tensors) -> onnx.ModelProto:
         graph = onnx.ModelProto()
@@ -61,17 +59,10 @@ def _load_external_weights(graph: onnx.ModelProto, path: Path) -> None:
         raise InputError(f"{path}: cannot read its external weights: {error}") from error
 
 
-def _class_names(graph: onnx.ModelProto, path: Path) -> tuple[str, ...]:
-    """From an earlier export, or from `names`, which Ultralytics writes as a Python literal."""
+def _stated(graph: onnx.ModelProto, path: Path) -> Stated:
+    """From an earlier export, or from the metadata of Ultralytics and YOLOv5."""
     entries = {entry.key: entry.value for entry in graph.metadata_props}
     if KEY in entries:
-        return metadata_of(graph, path).preset.classes
-    try:
-        names = ast.literal_eval(entries.get("names", "[]")[:MAX_NAMES_TEXT])
-        if not isinstance(names, list | dict):
-            raise TypeError
-        return class_names(names)
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError) as error:
-        raise InputError(
-            f"{path}: the class names in its metadata are not a plain list or mapping"
-        ) from error
+        preset = metadata_of(graph, path).preset
+        return Stated(preset, preset.classes)
+    return stated_by(read_facts(entries, str(path)), [tensor_spec(x).shape for x in graph.graph.output])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
+import io
 import logging
 import re
-import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,6 +17,7 @@ import onnx
 import torch
 from torch.export import ExportedProgram
 
+from kerbsight_export.sources.source import Stated
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
 
@@ -52,9 +53,11 @@ class TorchModule:
         module: torch.nn.Module,
         name: str,
         inputs: Sequence[TensorSpec] = (),
-        class_names: Sequence[str] = (),
+        stated: Stated | None = None,
     ) -> None:
-        self._module, self.name, self.class_names = module, name, tuple(class_names)
+        self._module = module
+        self.name = name
+        self.stated = stated or Stated()
         self.inputs = tuple(
             inputs or (TensorSpec(x, (), np.dtype(np.float32)) for x in _required_arguments(module))
         )
@@ -91,7 +94,7 @@ class TorchModule:
 
     def to_onnx(self, example: Tensors) -> onnx.ModelProto:
         names: dict[str, Any] = {"input_names": list(example), "output_names": list(self._outputs(example))}
-        with _quiet(), torch.no_grad():
+        with quiet(), torch.no_grad():
             try:
                 program = torch.export.export(_Flat(self._module), self._arguments(example), strict=False)
             except Exception as error:
@@ -148,12 +151,17 @@ def first_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The converter's warnings are about torch's own insides, and stdout belongs to the report."""
+def quiet() -> Iterator[None]:
+    """The converter's warnings are about torch's own insides, and a failed trace prints its whole graph."""
     level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
+        unread = io.StringIO()
+        with (
+            warnings.catch_warnings(),
+            contextlib.redirect_stdout(unread),
+            contextlib.redirect_stderr(unread),
+        ):
             warnings.simplefilter("ignore")
             yield
     finally:

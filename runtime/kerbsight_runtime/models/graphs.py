@@ -64,7 +64,10 @@ class GraphWriter:
         return name
 
     def constant(self, name: str, value: np.ndarray | np.generic) -> str:
-        name = self.fresh(name)
+        return self.store(self.fresh(name), value)
+
+    def store(self, name: str, value: np.ndarray | np.generic) -> str:
+        """A constant of exactly this name, in place of any earlier one."""
         self._constants[name] = numpy_helper.from_array(np.asarray(value), name)
         return name
 

@@ -163,7 +163,11 @@ def blaming(name: str, preset: Preset) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{name}: preset {preset.name} does not fit: {error}") from error
+        raise MisfitError(f"{name}: preset {preset.name} does not fit: {error}") from error
+
+
+class MisfitError(InputError):
+    """A preset does not fit its model."""
 
 
 class NotFiniteError(KerbsightError):

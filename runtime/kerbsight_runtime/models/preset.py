@@ -17,6 +17,7 @@ MAX_SIDE = 16384
 MAX_CLASSES = 65536
 
 Role = Literal["image", "left", "right", "pair", "half_left", "half_right", "size", "mask"]
+Task = Literal["detection", "segmentation", "stereo", "embedding", "raw"]
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -48,6 +49,7 @@ class Preset(Record):
     version: Literal[1] = 1
     name: str
     decoder: str
+    task: Task | None = None  # only for a decoder that is a plain function, which does not say
     options: dict[str, Any] = {}  # the decoder's keyword arguments
     image: ImageFormat = ImageFormat()
     inputs: tuple[Role, ...] = ("image",)  # in the graph's order
@@ -81,6 +83,15 @@ def load_preset(source: PathLike | Preset) -> Preset:
     elif (path := Path(source)).suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"no preset {str(source)!r}; give a YAML file or one of {', '.join(preset_names())}")
     return validate({"name": path.stem, **_fields(path)}, Preset, str(path))
+
+
+def written_keys(source: PathLike | Preset) -> frozenset[str]:
+    """The keys that a user's own preset sets, with those under `image` as "image.mean" and so on."""
+    if isinstance(source, Preset):
+        fields = source.model_dump()
+    else:
+        fields = {} if str(source).lower() in preset_names() else read_yaml(source)
+    return frozenset([*fields, *(f"image.{key}" for key in fields.get("image", {}))])
 
 
 def _fields(path: Path) -> dict[str, Any]:

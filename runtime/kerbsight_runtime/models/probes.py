@@ -14,11 +14,13 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+import onnx
 
 from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.models.agreement import box_difference, cut_score, feeds_for, relative_error
-from kerbsight_runtime.models.metadata import Metadata, Probe
+from kerbsight_runtime.models.metadata import Metadata, Probe, metadata_of
 from kerbsight_runtime.models.model import Model, NotFiniteError
+from kerbsight_runtime.models.runners import Runner
 from kerbsight_runtime.types.results import Detections
 
 # The distance that is always accepted: box_difference for detectors, and relative_error for the rest.
@@ -62,6 +64,12 @@ def check_probes(model: Model) -> float:
     return distance
 
 
+def check_runner(runner: Runner, graph: onnx.ModelProto, name: str) -> Runner:
+    """The runner, once it has reproduced the probes of its exported graph."""
+    check_probes(Model(runner, metadata_of(graph, name), name))
+    return runner
+
+
 def probe_distance(model: Model, probes: Sequence[Probe]) -> float:
     inputs, expected = zip(*(_read(probe, model.name) for probe in probes), strict=True)
     try:
@@ -81,7 +89,9 @@ def _answer(model: Model, images: Sequence[np.ndarray]) -> Answer:
         found = model.but(min_score=0, nms_iou=None, max_detections=BOXES)(*images)
         return {"xyxy": found.xyxy, "scores": found.scores, "class_ids": found.class_ids}
     outputs = model.infer(*images)[0] if model.image_count else model.run(feeds_for(model, images))
-    flat = [outputs[name].ravel() for name in model.output_names]
+    # Of an instance segmenter only the prototypes, as a last bit can change the order of its chosen boxes.
+    chosen = model.preset.decoder == "instance-masks" and bool(model.preset.options.get("final"))
+    flat = [outputs[name].ravel() for name in model.output_names[chosen:]]
     return {
         str(i): x[np.arange(VALUES) * x.size // VALUES] if x.size > VALUES else x for i, x in enumerate(flat)
     }

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from kerbsight.cli.decoder_option import Decoder
 from kerbsight.cli.model_options import Backend, ClassMap, Preset, StereoModel, Threads, parse_class_map
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
@@ -38,6 +39,7 @@ def command(
     max_disparity: Annotated[int, typer.Option(help="How far the stereo matcher searches, in pixels.")] = 128,
     backend: Backend = "auto",
     preset: Preset = None,
+    decoder: Decoder = None,
     threads: Threads = None,
     json: JsonFlag = False,
 ) -> None:

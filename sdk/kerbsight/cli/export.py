@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from kerbsight.cli.decoder_option import Decoder
 from kerbsight.cli.model_options import ClassMap, Threads, parse_class_map
 from kerbsight.cli.progress import show_progress
 from kerbsight.cli.report import JsonFlag, print_json, stdout
@@ -14,11 +15,17 @@ from kerbsight.cli.report import JsonFlag, print_json, stdout
 
 def command(
     source: Annotated[
-        str, typer.Argument(help="A training run, an ONNX or .pt2 file, package.module:factory, or hf:NAME.")
+        str,
+        typer.Argument(
+            help="A training run, an .onnx, .pt or .pt2 file, package.module:factory, or hf:NAME."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
     preset: Annotated[
-        str | None, typer.Option(help="The model's family, such as yolox, or a YAML file. A run has its own.")
+        str | None,
+        typer.Option(
+            help="The model's family, such as yolox, or a YAML file. By default, what the model states."
+        ),
     ] = None,
     precision: Annotated[str | None, typer.Option(metavar="fp32|fp16|int8", help="By default fp32.")] = None,
     calibration_data: Annotated[
@@ -38,6 +45,7 @@ def command(
         str | None, typer.Option(help="Class names: a file, a,b,c or a built-in list.")
     ] = None,
     class_map: ClassMap = None,
+    decoder: Decoder = None,
     threads: Threads = None,
     json: JsonFlag = False,
 ) -> None:
@@ -60,6 +68,7 @@ def command(
             batch=batch,
             classes=classes,
             class_map=parse_class_map(class_map),
+            decoder=decoder,
             threads=threads,
             progress=progress,
         )

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from kerbsight.cli.decoder_option import Decoder
 from kerbsight.cli.model_options import Backend, Preset, Threads
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
 from kerbsight_runtime.base.errors import InputError
@@ -19,6 +20,7 @@ def command(
     min_score: Annotated[float | None, typer.Option(min=0, max=1, help="By default, the preset's.")] = None,
     backend: Backend = "auto",
     preset: Preset = None,
+    decoder: Decoder = None,
     threads: Threads = None,
     json: JsonFlag = False,
 ) -> None:

@@ -18,8 +18,8 @@ def export(
 ) -> dict[str, Any]:
     """Write one ONNX file and return its report. If the gate is missed, raise GateError and write nothing.
 
-    `source` is a training run's folder or result, an ONNX file, a torch.export archive,
-    "package.module:factory", "hf:NAME" or a torch module. All but the first need a preset.
+    `source` is a training run's folder or result, an ONNX file, an Ultralytics checkpoint, a torch.export
+    archive, "package.module:factory", "hf:NAME" or a torch module. It needs a preset unless it states one.
     The options are those of the command: precision, calibration_data, size, classes and so on.
     """
     path = result_file(source) if isinstance(source, str | os.PathLike) else None
@@ -30,8 +30,6 @@ def export(
         if Path(out).exists() and Path(out).samefile(path):
             raise InputError(f"{out}: is also an input, and would be lost; write to another file")
         source, own = task.export_form(network)
+        options["trained_here"] = preset is None
         preset = preset or own
-    if preset is None:
-        name = source if path else type(source).__name__
-        raise InputError(f"{name}: say with --preset how to feed and decode it, such as --preset yolox")
     return exporter.export(source, out, preset=preset, **options)

@@ -11,7 +11,7 @@ from kerbsight_runtime.models.preset import MAX_CLASSES
 from kerbsight_runtime.types.results import Segmentation
 
 
-def _label_type(count: int) -> type[np.unsignedinteger]:
+def label_type(count: int) -> type[np.unsignedinteger]:
     return np.uint8 if count <= 256 else np.uint16
 
 
@@ -37,7 +37,7 @@ def class_logits(
     if len(logits) == 2:
         second = to_image(logits[1] - logits[0], context.placement, align_corners) > 0
         return Segmentation(second.view(np.uint8), names)
-    kind = _label_type(len(names))
+    kind = label_type(len(names))
     labels = np.zeros(context.placement.image[::-1], kind)
     best = np.full(labels.shape, -np.inf, np.float32)
     for class_id in _contenders(logits):
@@ -60,7 +60,13 @@ def _contenders(logits: np.ndarray) -> np.ndarray:
 def binary_logit(outputs: list[np.ndarray], context: DecodeContext, *, threshold: float = 0) -> Segmentation:
     """One map, which is class 1 where it is above the threshold."""
     expect(outputs, (1, 1, "height", "width"))
-    above = to_image(outputs[0][0, 0].astype(np.float32, copy=False), context.placement) > threshold
+    plane = outputs[0][0, 0].astype(np.float32, copy=False)
+    if threshold <= 0 and plane.min() >= 0 and 0 < plane.max() <= 1:
+        raise InputError(
+            "it reads logits, but the model gives probabilities, so every pixel would be class 1; "
+            "set options.threshold to 0.5"
+        )
+    above = to_image(plane, context.placement) > threshold
     return Segmentation(above.view(np.uint8), context.names(2))
 
 
@@ -75,4 +81,4 @@ def class_ids(outputs: list[np.ndarray], context: DecodeContext) -> Segmentation
     if low < 0 or high >= (len(context.preset.classes) or MAX_CLASSES):
         raise InputError(f"class ids run from {low} to {high}, beyond the class names")
     names = context.names(len(context.preset.classes) or high + 1)
-    return Segmentation(ids_to_image(ids.astype(_label_type(len(names))), context.placement), names)
+    return Segmentation(ids_to_image(ids.astype(label_type(len(names))), context.placement), names)

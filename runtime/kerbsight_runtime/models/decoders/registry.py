@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from typing import Any, Literal, TypeVar, get_args, get_type_hints
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import cv2
 import numpy as np
@@ -15,15 +19,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preprocess import Placement
-from kerbsight_runtime.models.preset import Preset, first_problem
-from kerbsight_runtime.types.results import Detections
+from kerbsight_runtime.models.preset import Preset, Task, first_problem
+from kerbsight_runtime.types.results import Detections, Disparity, Segmentation
 
-Task = Literal["detection", "segmentation", "stereo", "embedding", "raw"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_NMS_CANDIDATES = 3000
 ENTRY_POINTS = "kerbsight.decoders"
-_DECODERS: dict[str, tuple[Task, Callable[..., Any]]] = {}
+TRUSTED = "KERBSIGHT_DECODERS"  # the variable that names functions to import, with commas between
+_RESULTS: dict[Any, Task] = {Detections: "detection", Segmentation: "segmentation", Disparity: "stereo"}
+_DECODERS: dict[str, tuple[Task | None, Callable[..., Any]]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +49,9 @@ class DecodeContext:
             )
         return known or tuple(map(str, range(count)))
 
-    def detections(self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> Detections:
-        """Threshold, suppress, sort and name boxes that are given as corners in the network's pixels."""
-        preset, placement = self.preset, self.placement
+    def best_boxes(self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
+        """The indices of the boxes that are left after the threshold and suppression, best first."""
+        preset = self.preset
         order = np.flatnonzero(scores >= preset.min_score)
         order = order[np.argsort(-scores[order], kind="stable")]
         if len(order) and scores[order[0]] > 1.01:
@@ -54,7 +59,12 @@ class DecodeContext:
         if preset.nms_iou is not None and len(order) > 1:
             order = order[:MAX_NMS_CANDIDATES]
             order = order[_suppress(xyxy[order], class_ids[order], preset.nms_iou)]
-        order = order[: preset.max_detections]
+        return order[: preset.max_detections]
+
+    def detections(self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> Detections:
+        """Threshold, suppress, sort and name boxes that are given as corners in the network's pixels."""
+        preset, placement = self.preset, self.placement
+        order = self.best_boxes(xyxy, scores, class_ids)
         boxes = (xyxy[order] - placement.offset * 2) / (placement.scale * 2)
         boxes = np.minimum(np.maximum(boxes, 0), placement.image * 2).astype(np.float32)
         inside = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
@@ -95,16 +105,40 @@ def decoder(name: str, task: Task) -> Callable[[Function], Function]:
     return register
 
 
-def bind_decoder(preset: Preset) -> tuple[Task, Callable[[list[np.ndarray], DecodeContext], Any]]:
-    """The preset's decoder with its options checked. A file can only name a decoder that is installed."""
+def import_decoder(target: str) -> Task | None:
+    """Register "package.module:function", also from the working folder. Returns its task, if it says."""
+    sys.path.insert(0, here := str(Path.cwd()))
+    try:
+        function = pkgutil.resolve_name(target)
+        if not inspect.isfunction(function):
+            raise TypeError("expected package.module:function")
+        returned = get_type_hints(function).get("return")
+    except Exception as error:  # the user's own code
+        raise InputError(f"decoder {target}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(here)
+    name = next((name for name, (_, each) in _DECODERS.items() if each is function), target)
+    _DECODERS[target] = _DECODERS.get(name, (_RESULTS.get(returned), function))
+    return _DECODERS[target][0]
+
+
+def bind_decoder(preset: Preset) -> tuple[Task, functools.partial[Any]]:
+    """The preset's decoder with its options checked. A file alone never has a module imported."""
     if preset.decoder not in _DECODERS:
         for entry in entry_points(group=ENTRY_POINTS, name=preset.decoder):
             entry.load()
+        for target in os.environ.get(TRUSTED, "").replace(",", " ").split():
+            import_decoder(target)
     if preset.decoder not in _DECODERS:
-        raise InputError(
-            f"no decoder {preset.decoder!r} is registered; there are {', '.join(sorted(_DECODERS))}"
+        remedy = (
+            f"if you trust that code, give --decoder {preset.decoder} or set {TRUSTED} to it"
+            if ":" in preset.decoder
+            else f"there are {', '.join(sorted(_DECODERS))}, and --decoder module:function adds your own"
         )
+        raise InputError(f"no decoder {preset.decoder!r} is registered; {remedy}")
     task, function = _DECODERS[preset.decoder]
+    if not (task := task or preset.task):
+        raise InputError(f"decoder {preset.decoder} names no task; annotate what it returns, or set task")
     known, hints = (
         list(inspect.signature(function).parameters)[2:],
         get_type_hints(function, include_extras=True),

@@ -14,7 +14,7 @@ def to_image(plane: np.ndarray, placement: Placement, align_corners: bool = Fals
     if size == placement.network:
         plane = _crop(plane, placement)
     elif align_corners or placement.resized != placement.network:
-        return _warp(plane, placement, align_corners)
+        return _sampled(plane, _to_map(plane, placement, align_corners), placement.image)
     return plane if plane.shape[::-1] == placement.image else cv2.resize(plane, placement.image)
 
 
@@ -30,7 +30,16 @@ def _crop(plane: np.ndarray, placement: Placement) -> np.ndarray:
     return plane[y : y + height, x : x + width]
 
 
-def _warp(plane: np.ndarray, placement: Placement, align_corners: bool) -> np.ndarray:
+def window_to_image(plane: np.ndarray, placement: Placement, window: tuple[int, int, int, int]) -> np.ndarray:
+    """The part of `to_image` within these corners."""
+    left, top, right, bottom = window
+    matrix = _to_map(plane, placement, align_corners=False)
+    matrix[:, 2] += matrix[:, :2] @ (left, top)
+    return _sampled(plane, matrix, (right - left, bottom - top))
+
+
+def _to_map(plane: np.ndarray, placement: Placement, align_corners: bool) -> np.ndarray:
+    """The affine matrix from the image's pixels to the map's."""
     matrix = np.zeros((2, 3))
     for axis, length in enumerate(plane.shape[::-1]):
         step, network = placement.resized[axis] / placement.image[axis], placement.network[axis]
@@ -40,5 +49,9 @@ def _warp(plane: np.ndarray, placement: Placement, align_corners: bool) -> np.nd
             matrix[axis, [axis, 2]] = step * ratio, first * ratio
         else:
             matrix[axis, [axis, 2]] = step * length / network, (first + 0.5) * length / network - 0.5
+    return matrix
+
+
+def _sampled(plane: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(plane, matrix, placement.image, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.warpAffine(plane, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)

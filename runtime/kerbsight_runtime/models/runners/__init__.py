@@ -73,7 +73,7 @@ def chosen_backend(asked: str) -> str:
     if asked == "auto":
         if is_jetson() and (reason := _missing("tensorrt")):
             raise InputError(f"this Jetson cannot use TensorRT: {reason}; or choose the cpu back end by name")
-        return next(backend for backend in BACKENDS if _missing(backend) is None)
+        asked = next((backend for backend in BACKENDS if _missing(backend) is None), "cpu")
     if asked not in BACKENDS:
         raise InputError(f"no back end {asked!r}; choose from auto, {', '.join(BACKENDS)}")
     if reason := _missing(asked):

@@ -1,38 +1,54 @@
-"""ONNX Runtime on the CPU."""
+"""The CPU: ONNX Runtime, and for INT8 on x86, OpenVINO."""
 
 from __future__ import annotations
 
 import os
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime
 
 from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.cuda.transfer import to_host
-from kerbsight_runtime.models.integer_kernels import with_integer_kernels
+from kerbsight_runtime.models.precisions import has_int8, widen
+from kerbsight_runtime.models.probes import check_runner
 from kerbsight_runtime.models.runners import Runner, Tensors, checked_feeds, tensor_spec
+from kerbsight_runtime.models.runners.cpu_int8 import Int8Runner
+from kerbsight_runtime.models.runners.libraries import onnx_runtime, onnx_runtime_missing
+from kerbsight_runtime.models.unsigned import fits_unsigned
 
 
 def missing() -> str | None:
-    return None
+    return onnx_runtime_missing()
 
 
 def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
-    return CpuRunner(with_integer_kernels(graph), name, threads)
+    """A CPU computes a model's FP16 layers in FP32."""
+    if runs_in_integers(graph):
+        return check_runner(open_bare(graph, name, threads), graph, name)
+    return CpuRunner(widen(graph), name, threads)
 
 
-open_bare = open_runner
+def open_bare(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
+    if runs_in_integers(graph):
+        return Int8Runner(graph, name, threads or usable_cores())
+    return CpuRunner(graph, name, threads)
+
+
+def runs_in_integers(graph: onnx.ModelProto) -> bool:
+    """Other processors, and INT8 that could overflow on x86, multiply the rounded values in float."""
+    on_x86 = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    return on_x86 and has_int8(graph) and fits_unsigned(graph)
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def session_options(threads: int | None) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
+def session_options(threads: int | None) -> Any:
+    options = onnx_runtime().SessionOptions()
     options.intra_op_num_threads = threads or usable_cores()
     options.log_severity_level = 4  # failures arrive as exceptions
     # A spinning thread would take its core from the obstacle path.
@@ -57,7 +73,7 @@ class CpuRunner:
         if trace:
             options.enable_profiling, options.profile_file_prefix = True, str(trace)
         try:
-            self.session = onnxruntime.InferenceSession(
+            self.session = onnx_runtime().InferenceSession(
                 graph.SerializeToString(),
                 options,
                 providers=[self.provider],

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import onnx
-import onnxruntime
 
 from kerbsight_runtime.base.errors import KerbsightError
 from kerbsight_runtime.cuda.libcuda import no_gpu
-from kerbsight_runtime.models.metadata import metadata_of
-from kerbsight_runtime.models.model import Model
-from kerbsight_runtime.models.probes import check_probes
+from kerbsight_runtime.models.probes import check_runner
 from kerbsight_runtime.models.runners import Runner
 from kerbsight_runtime.models.runners.cpu import CpuRunner
+from kerbsight_runtime.models.runners.libraries import onnx_runtime, onnx_runtime_missing
 
 PROVIDER = "CUDAExecutionProvider"
 
 
 def missing() -> str | None:
-    if PROVIDER not in onnxruntime.get_available_providers():
+    if reason := onnx_runtime_missing():
+        return reason
+    if PROVIDER not in onnx_runtime().get_available_providers():
         return "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in its place"
     return no_gpu()
 
 
 def open_runner(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:
-    runner = open_bare(graph, name, threads)
-    check_probes(Model(runner, metadata_of(graph, name), name))
-    return runner
+    return check_runner(open_bare(graph, name, threads), graph, name)
 
 
 def open_bare(graph: onnx.ModelProto, name: str, threads: int | None) -> Runner:

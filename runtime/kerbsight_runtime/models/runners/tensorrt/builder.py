@@ -12,8 +12,10 @@ import onnx
 from pydantic import Field
 
 from kerbsight_runtime.models.graphs import GraphView
+from kerbsight_runtime.models.precisions import has_int8
 from kerbsight_runtime.models.preset import Record
 from kerbsight_runtime.models.runners.tensorrt.library import Library, TensorRtError
+from kerbsight_runtime.models.runners.tensorrt.version_8 import in_old_form
 
 Progress = Callable[[str, int, int], None]  # the step, how much of it is done, and of how much
 REPORT_INTERVAL_S = 0.25
@@ -24,6 +26,7 @@ class BuildOptions(Record):
     workspace_mb: Annotated[int, Field(ge=1, le=2**20)] | None = None  # by default, a quarter of the memory
     optimisation_level: Annotated[int, Field(ge=0, le=5)] = 3
     tf32: bool = True  # FP32 layers may multiply with a 10-bit mantissa, on tensor cores
+    plugins: tuple[str, ...] = ()  # the paths of the user's plugin libraries
 
 
 class Build:
@@ -69,9 +72,10 @@ class Build:
         typed = hasattr(flags, "STRONGLY_TYPED")
         network = builder.create_network(1 << int(flags.STRONGLY_TYPED if typed else flags.EXPLICIT_BATCH))
         parser = trt.OnnxParser(network, library.logger)  # it holds the weights until the build ends
-        serialised = graph.SerializeToString()
+        parsed = in_old_form(graph) if has_int8(graph) and not typed else graph
+        serialised = parsed.SerializeToString()
         if not parser.parse(serialised):
-            raise self._parse_error(parser, graph)
+            raise self._parse_error(parser, parsed)
         config = self._config(builder)
         if not typed:
             self._keep_precisions(graph, network, config)
@@ -106,15 +110,15 @@ class Build:
     def _keep_precisions(self, graph: onnx.ModelProto, network: Any, config: Any) -> None:
         """TensorRT 8 ignores the graph's types. It would use FP16 where the export found that unsafe."""
         trt, view = self._trt, GraphView(onnx.shape_inference.infer_shapes(graph))
-        if any(node.op_type == "DequantizeLinear" for node in view.nodes):
+        if has_int8(graph):
             config.set_flag(trt.BuilderFlag.INT8)
-            return
         halves = {name for name, spec in view.specs.items() if spec.dtype == np.float16}
         if not halves:
             return
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-        untouched = (trt.LayerType.CONSTANT, trt.LayerType.IDENTITY, trt.LayerType.CAST, trt.LayerType.SHAPE)
+        kinds = ("CONSTANT", "IDENTITY", "CAST", "SHAPE", "QUANTIZE", "DEQUANTIZE")
+        untouched = [getattr(trt.LayerType, kind) for kind in kinds]
         # One node may become several layers, of which only one has its name. The last makes its output.
         free = {node.name for node in view.nodes if halves.intersection((*node.input, *node.output))}
         for layer in map(network.get_layer, range(network.num_layers)):

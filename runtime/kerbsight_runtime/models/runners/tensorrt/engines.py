@@ -24,7 +24,7 @@ from kerbsight_runtime.models.runners.tensorrt.builder import Build, BuildOption
 from kerbsight_runtime.models.runners.tensorrt.library import TensorRtError, library
 from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
 
-RECIPE = 1  # rises when the same options would give another engine
+RECIPE = 2  # rises when the same options would give another engine
 LOG_INTERVAL_S = 30
 
 log = logging.getLogger("kerbsight")
@@ -75,6 +75,7 @@ class Engines:
             )
 
     def open(self, options: BuildOptions, rebuild: bool = False, progress: Progress | None = None) -> Engine:
+        self._library.load_plugins(options.plugins)
         entry = self._entry(f"{self._model}-{key_of(options.model_dump())}.engine")
         tried = None if rebuild else entry.read()
         if tried and (engine := self._cached(tried, entry, options)):
@@ -109,10 +110,14 @@ class Engines:
         return Engine(model, entry.path, options, built, check_probes(model))
 
 
-def open_unchecked(graph: onnx.ModelProto, name: str) -> TensorRtRunner:
+def open_unchecked(graph: onnx.ModelProto, name: str, options: BuildOptions | None = None) -> TensorRtRunner:
     """For a graph without probes. Its engine is kept where `Engines` never looks."""
-    options, tensorrt = BuildOptions(), library()
-    entry = Entry("unchecked-engines", _machine_key(), f"{_model_key(graph)}.engine")
+    options = options or BuildOptions()
+    tensorrt = library()
+    tensorrt.load_plugins(options.plugins)
+    entry = Entry(
+        "unchecked-engines", _machine_key(), f"{_model_key(graph)}-{key_of(options.model_dump())}.engine"
+    )
     with suppress(TensorRtError):  # a stale one is built anew
         if plan := entry.read():
             return TensorRtRunner(tensorrt, plan, name, _declared(graph))

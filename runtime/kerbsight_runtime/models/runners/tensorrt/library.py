@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 import logging
+import os
 from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from kerbsight_runtime.base.board import is_jetson
 from kerbsight_runtime.base.errors import InputError, KerbsightError
+from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.cuda.gpu import missing_for_kernels
 
 OLDEST = (8, 6)
 JETSON_INSTALL = "sudo apt install python3-libnvinfer, and make the venv with --system-site-packages"
 INSTALL = "pip install tensorrt-cu12"
+PLUGINS = "KERBSIGHT_TENSORRT_PLUGINS"  # the variable that lists plugin libraries, as PATH lists folders
 
 
 class TensorRtError(KerbsightError):
@@ -34,6 +40,25 @@ class Library:
                     logging.getLogger("kerbsight").info("TensorRT: %s", message)
 
         self.logger = Logger()
+        self._plugins: dict[Path, ctypes.CDLL] = {}
+        # Only the parser of version 8 registers them itself, so a cached engine would not load without this.
+        if register := getattr(trt, "init_libnvinfer_plugins", None):
+            register(self.logger, "")
+
+    def load_plugins(self, paths: Iterable[PathLike]) -> None:
+        """The user's own plugin libraries. Loading one runs its code."""
+        for path in (Path(each).resolve() for each in paths):
+            if path in self._plugins:
+                continue
+            try:
+                loaded = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            except OSError as error:
+                raise InputError(f"{path}: cannot be loaded as a TensorRT plugin: {error}") from error
+            # A library either registers its plugins as it loads, or offers them through one of these.
+            offers = any(hasattr(loaded, name) for name in ("getCreators", "getPluginCreators"))
+            if offers and not self.trt.get_plugin_registry().load_library(str(path)):
+                raise self.failure(str(path), "load its plugins")
+            self._plugins[path] = loaded
 
     def forget_errors(self) -> None:
         self._errors.clear()
@@ -74,7 +99,9 @@ def missing() -> str | None:
 def library() -> Library:
     if reason := missing():
         raise InputError(f"the tensorrt back end cannot run here: {reason}")
-    return _library(importlib.import_module("tensorrt"))
+    loaded = _library(importlib.import_module("tensorrt"))
+    loaded.load_plugins(filter(None, os.environ.get(PLUGINS, "").split(os.pathsep)))
+    return loaded
 
 
 @functools.cache

@@ -50,7 +50,6 @@ def open_plan(path: PathLike, backend: str) -> tuple[dict[str, Any], TensorRtRun
     if not plan:
         raise InputError(f"{path}: holds no plan")
     tensorrt = library()
-    tensorrt.trt.init_libnvinfer_plugins(tensorrt.logger, "")
     try:
         return header, TensorRtRunner(tensorrt, plan, str(path))
     except TensorRtError as error:
