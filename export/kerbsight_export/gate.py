@@ -61,9 +61,9 @@ class Verdict:
 
     def __str__(self) -> str:
         text = f"{self.deciding} on {self.images} images, and the allowance is {self.allowance:g}"
-        return text + (
-            f"; too few images to tell, about {self.images_needed} are needed" if self.images_needed else ""
-        )
+        if self.images_needed:
+            text += f"; too few images to tell, about {self.images_needed} are needed"
+        return text
 
 
 def gate(
@@ -133,7 +133,7 @@ def judge(
             before.append(metric.observe(first, truth))
             after.append(metric.observe(second, truth))
     unlabelled = estimate(agreement.name, lambda weights: agreement.loss(differences, weights), len(samples))
-    if unlabelled is None or sum(record[1].any() for record in differences) < MIN_IMAGES // 2:
+    if unlabelled is None or sum(record.any() for record in differences) < MIN_IMAGES // 2:
         raise InputError(
             f"{reference.name}: finds nothing in nearly all of these images; "
             f"at least {2 * MIN_IMAGES} that show its classes are needed"
@@ -167,13 +167,16 @@ def estimate(name: str, loss: Callable[[np.ndarray], np.ndarray], images: int) -
 
 
 def decide(agreement: Estimate, labelled: Estimate | None, allowance: float, images: int) -> Verdict:
-    """Labels decide if their whole interval is on one side of the allowance. Otherwise agreement does."""
-    clear = labelled is not None and not labelled.interval[0] <= allowance < labelled.interval[1]
-    deciding = labelled if labelled and clear else agreement
+    """Agreement decides only where the labels' estimate is within the allowance, and their interval is not."""
+    in_doubt = labelled is None or labelled.loss <= allowance < labelled.interval[1]
+    deciding = labelled if labelled and not in_doubt else agreement
     verdict = Verdict("passed", deciding.metric, allowance, images, agreement, labelled)
-    if deciding.interval[1] <= allowance:
+    (low, high), loss = deciding.interval, deciding.loss
+    if high <= allowance:
         return verdict
-    if deciding.loss >= allowance:
+    if loss == allowance or (low if deciding is labelled else loss) > allowance:
         return replace(verdict, outcome="failed")
-    shrink = (deciding.interval[1] - deciding.loss) / (allowance - deciding.loss)  # as the root of the count
+    shrink = (high - loss if loss < allowance else loss - low) / (
+        allowance - loss
+    )  # as the root of the count
     return replace(verdict, outcome="undecided", images_needed=10 * math.ceil(1.2 * images * shrink**2 / 10))

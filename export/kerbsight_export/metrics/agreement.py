@@ -1,24 +1,26 @@
 """Agreement with FP32, for images without labels.
 
 Each measure is a cost, scaled so that its first point stands for about a point of the labelled metric.
-benchmarks/int8.py --agreement shows the two side by side.
+benchmarks/gate.py shows the two side by side.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kerbsight_export.metrics import mean_of_known, ratio
+from kerbsight_export.metrics.box_agreement import MAX_BOXES, box_points, measure_boxes
 from kerbsight_runtime.models.agreement import box_difference, cut_score, relative_error
 from kerbsight_runtime.types.results import Detections, Disparity, Segmentation
 
 SCORE_FLOOR = 0.05  # fainter boxes hardly move mAP
-MAX_BOXES = 100
+MASK_SCALE = 0.5
+FAINT_SCALE = 1 / 6
 RARE_CLASS = 1e-3  # a class counts in full once it has several times this share of the pixels
 MAX_RELATIVE_ERROR = 1e3
 
@@ -26,19 +28,26 @@ MAX_RELATIVE_ERROR = 1e3
 @dataclass(frozen=True)
 class Agreement:
     name: str
-    scale: float
-    # From FP32's result and another, numerators and denominators: one column for each class, or one in all.
+    # From FP32's result and another, rows of sums: with one column for each class, or one in all.
     measure: Callable[[Any, Any], np.ndarray]
+    # From those sums over the images, by row, resample and column, the points lost in each resample.
+    points: Callable[[np.ndarray], np.ndarray]
 
     def loss(self, records: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
         """Points lost, for each row of weights. NaN where FP32 and the other both gave nothing."""
         count = max(record.shape[1] for record in records)
-        table = np.stack([np.pad(record, ((0, 0), (0, count - record.shape[1]))) for record in records])
-        return 100 * self.scale * mean_of_known(ratio(weights @ table[:, 0], weights @ table[:, 1]))
+        table = np.stack([np.pad(record, ((0, 0), (0, count - record.shape[1]))) for record in records], 1)
+        return self.points(weights @ table)
 
 
-def _boxes(first: Detections, second: Detections, floor: float = SCORE_FLOOR) -> np.ndarray:
-    return np.array(box_difference(first, second, max(floor, cut_score(first, MAX_BOXES))))[:, None]
+def _mean_ratio(sums: np.ndarray, scale: float = 1) -> np.ndarray:
+    """For a row of numerators and one of denominators."""
+    return 100 * scale * mean_of_known(ratio(*sums))
+
+
+def _faint_boxes(first: Detections, second: Detections) -> np.ndarray:
+    """Where there may be no object, which of several candidates wins says nothing. So this is a Dice distance."""
+    return np.array(box_difference(first, second, cut_score(first, MAX_BOXES)))[:, None]
 
 
 def _masks(first: Segmentation, second: Segmentation, skipped: str | None = "background") -> np.ndarray:
@@ -67,14 +76,14 @@ def _tensors(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.nd
 
 
 AGREEMENTS = {
-    "detection": Agreement("box agreement", 1 / 6, _boxes),
-    "segmentation": Agreement("mask agreement", 0.5, _masks),
-    "stereo": Agreement("disparity agreement", 1, _disparities),
-    "embedding": Agreement("cosine", 1, _vectors),
-    "raw": Agreement("relative error", 1, _tensors),
+    "detection": Agreement("box agreement", partial(measure_boxes, floor=SCORE_FLOOR), box_points),
+    "segmentation": Agreement("mask agreement", _masks, partial(_mean_ratio, scale=MASK_SCALE)),
+    "stereo": Agreement("disparity agreement", _disparities, _mean_ratio),
+    "embedding": Agreement("cosine", _vectors, _mean_ratio),
+    "raw": Agreement("relative error", _tensors, _mean_ratio),
 }
 # For images that may show none of a model's classes, such as rendered ones.
 AGREEMENTS_ON_ANYTHING = AGREEMENTS | {
-    "detection": Agreement("faint-box agreement", 1 / 6, partial(_boxes, floor=0)),
-    "segmentation": Agreement("mask agreement", 0.5, partial(_masks, skipped=None)),
+    "detection": Agreement("faint-box agreement", _faint_boxes, partial(_mean_ratio, scale=FAINT_SCALE)),
+    "segmentation": replace(AGREEMENTS["segmentation"], measure=partial(_masks, skipped=None)),
 }

@@ -32,7 +32,9 @@ def reduce_precision(job: Job, draft: Draft, dataset: Dataset) -> Draft:
         reduce.check_int8_share(view, reference.name)
     metric, (working, unseen) = gate.metric_for(dataset, reference, job.class_map), split(dataset.samples)
     agreement = (AGREEMENTS_ON_ANYTHING if "rendered" in dataset.layout else AGREEMENTS)[reference.task]
-    search = Search(reference, working[1::2], agreement, job.allowance, job.threads, job.progress)
+    search = Search(
+        reference, working[1::2], agreement, job.allowance, job.threads, job.progress, metric is not None
+    )
     verdicts = []
     for reduced in (reduce.to_int8 if is_int8 else reduce.to_fp16)(view, working, search):
         candidate = faithful_model(reduced.graph, reference, job.threads)

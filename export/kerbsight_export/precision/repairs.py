@@ -11,7 +11,7 @@ from kerbsight_export.precision.placement import Placement
 
 Kind = Literal["float", "equalise"]
 # Repairs are cheap until they take this share of the work, or of the layers' fused kernels.
-CHEAP_WORK, CHEAP_FUSIONS = 0.2, 0.065
+CHEAP_WORK, CHEAP_FUSIONS = 0.2, 0.14
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ def int8_repairs(
     work: Mapping[str, int],
     spare_work: float,
 ) -> list[Repair]:
-    """Equalising a tensor parts one convolution from its quantiser. A float layer also loses its own INT8."""
+    """Equalising a tensor parts one convolution from its quantiser. A float layer loses its own INT8, and
+    those before it write FP16.
+    """
     one_fusion = 1 / (CHEAP_FUSIONS * len(sensitivity))
     total = max(sum(work.values()), 1)
     benefits: dict[Repair, float] = {}
@@ -51,7 +53,7 @@ def int8_repairs(
             equalise = Repair("equalise", origins, len(origins) * one_fusion)
             benefits[equalise] = removed * sum(sensitivity[name] for name in layers)
         for name in layers:
-            cost = max((1 + len(group.origins)) * one_fusion, work[name] / total / CHEAP_WORK)
+            cost = max((1 + len(group.origins) / 2) * one_fusion, work[name] / total / CHEAP_WORK)
             benefits[Repair("float", (name,), cost)] = (1 - removed * (removed > 0.5)) * sensitivity[name]
     return _within(sorted(benefits, key=lambda repair: -benefits[repair] / repair.cost), work, spare_work)
 

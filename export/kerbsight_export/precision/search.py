@@ -24,6 +24,7 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 MAX_IMAGES = 32
 # Shares of the allowance. The rest is room for unseen images and for the verdict's interval.
 TARGET, TIGHT_TARGET = 0.5, 0.7
+WORTH_A_VERDICT = 3
 GLANCE = 8  # images that are enough to see that a graph is far off
 FAR_OFF = 2  # times the target
 
@@ -40,6 +41,7 @@ class Search:
     allowance: float
     threads: int | None
     progress: Progress
+    labelled: bool  # labels may pass a graph that agreement would not, so a quick one is worth a verdict
     _expected: list[object] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -73,10 +75,9 @@ class Search:
 
     def sensitivity(self, work: Mapping[str, int], write: Write) -> dict[str, float]:
         """By layer. `work` has each one's multiply-adds."""
-        measure = LayerSensitivity(
-            self.reference, self.samples, self.agreement, self.threads, sum(work.values())
+        return LayerSensitivity(self.reference, self.samples, self.threads, work).by_layer(
+            write, self.progress
         )
-        return measure.by_layer(list(work), write, self.progress)
 
     def choices(
         self, write: Callable[[Repairs], onnx.ModelProto], rank: Callable[[], list[Repair]]
@@ -98,13 +99,15 @@ class Search:
             first = cheap
         elif loss(cheap) <= self.target:
             first = _shortest(cheap, lambda repairs: loss(repairs) <= self.target)
-        elif loss(cheap) <= TIGHT_TARGET * self.allowance:
+        elif loss(cheap) <= self.allowance:
             first = cheap
         elif loss(ranked) <= TIGHT_TARGET * self.allowance:
             first = _shortest(ranked, lambda repairs: loss(repairs) <= TIGHT_TARGET * self.allowance)
         else:
             first = ranked
-        safer = [cheap, ranked[: 3 * max(len(first), len(cheap), 1)], ranked]
+        if self.labelled and len(first) > len(cheap) and loss(cheap) <= WORTH_A_VERDICT * self.allowance:
+            yield cheap, loss(())
+        safer = [cheap, ranked[: 2 * max(len(first), len(cheap), 1)], ranked]
         for repairs in dict.fromkeys([first, *(each for each in safer if len(each) > len(first))]):
             if repairs or not plain:
                 yield repairs, loss(())

@@ -7,13 +7,13 @@ outputs' squared error is steady, but weighs all values the same.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from kerbsight_export.datasets.dataset import Sample
-from kerbsight_export.metrics.agreement import Agreement
+from kerbsight_export.metrics.agreement import AGREEMENTS_ON_ANYTHING
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.progress import Progress, tracked
 from kerbsight_runtime.models.agreement import feeds_for, relative_error
@@ -24,7 +24,7 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 # A heavy model gets fewer images and trials. The budget is work, not time, so that results repeat.
 MULTIPLY_ADDS = 2e12
 MIN_IMAGES, MAX_IMAGES = 4, 8
-MIN_TRIALS, MAX_TRIALS = 32, 96
+MIN_TRIALS, MAX_TRIALS = 32, 160
 FIRST_RUNS = 8
 HOPELESS = 100.0  # the loss of a graph whose outputs can't be decoded
 
@@ -32,32 +32,33 @@ Write = Callable[[Collection[str]], onnx.ModelProto]  # the graph with these lay
 
 
 class LayerSensitivity:
+    """`work` has the multiply-adds of each layer to try."""
+
     def __init__(
         self,
         reference: Model,
         samples: Sequence[Sample],
-        agreement: Agreement,
         threads: int | None,
-        multiply_adds: int,
+        work: Mapping[str, int],
     ) -> None:
         self._model = reference.but(nms_iou=None)
-        self._agreement = agreement
+        self._agreement = AGREEMENTS_ON_ANYTHING[reference.task]  # the layers' parts of this one add up
+        self._names = list(work)
         self._threads = threads
-        runs = MULTIPLY_ADDS / max(multiply_adds, 1)
+        runs = MULTIPLY_ADDS / max(sum(work.values()), 1)
         self._inputs = [
-            each.images() for each in samples[: int(np.clip(runs / MIN_TRIALS, MIN_IMAGES, MAX_IMAGES))]
+            each.images() for each in samples[: int(np.clip(runs / len(work), MIN_IMAGES, MAX_IMAGES))]
         ]
         self._trials = int(np.clip(runs / len(self._inputs), MIN_TRIALS, MAX_TRIALS))
         self._expected = [reference.run(feeds_for(reference, images)) for images in self._inputs]
 
-    def by_layer(self, names: Sequence[str], write: Write, progress: Progress) -> dict[str, float]:
-        """Runs of layers are tried together, and the worst run is halved again and again."""
-        size = math.ceil(len(names) / FIRST_RUNS)
+    def by_layer(self, write: Write, progress: Progress) -> dict[str, float]:
+        """With too many layers to try each, runs of them are, and the worst run is halved again and again."""
+        names = self._names
+        size = 1 if len(names) <= self._trials else math.ceil(len(names) / FIRST_RUNS)
         first = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
-        measured = {
-            run: self._measure(write(run)) for run in tracked(first, "Trying runs of layers", progress)
-        }
-        weights = 1 / np.maximum(np.sum(list(measured.values()), axis=0), 1e-30)
+        measured = {run: self._measure(write(run)) for run in tracked(first, "Trying layers", progress)}
+        weights = 1 / np.maximum(np.percentile(list(measured.values()), 75, axis=0), 1e-12)
         sensitivity = {run: float(weights @ values) for run, values in measured.items()}
         for _ in tracked(range((self._trials - len(first)) // 2), "Ranking layers", progress):
             worst = max(

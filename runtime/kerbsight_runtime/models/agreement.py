@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,22 +25,41 @@ def box_overlaps(first: np.ndarray, second: np.ndarray, of_first: bool = False) 
     return shared / np.maximum(area_a if of_first else area_a + area_b - shared, 1e-12)
 
 
+class Matches(NamedTuple):
+    """Two sets of boxes, paired off within each class. A box weighs its score above a floor."""
+
+    first_weights: np.ndarray  # of the boxes that are above it
+    second_weights: np.ndarray
+    first: np.ndarray  # for each pair, the index of its box
+    second: np.ndarray
+    overlaps: np.ndarray
+
+
+def match_boxes(first: Detections, second: Detections, floor: float) -> Matches:
+    """The heaviest and closest pairs are taken first."""
+    a, b = (found.scores[found.scores > floor].astype(np.float64) - floor for found in (first, second))
+    overlaps = box_overlaps(first.xyxy[: len(a)], second.xyxy[: len(b)])
+    same_class = first.class_ids[: len(a), None] == second.class_ids[: len(b)]
+    shared, pairs = _closeness(overlaps) * same_class * np.outer(a, b), []
+    while shared.any():
+        pairs.append(pair := np.unravel_index(shared.argmax(), shared.shape))
+        shared[pair[0]] = shared[:, pair[1]] = 0
+    rows, columns = np.array(pairs, int).reshape(-1, 2).T
+    return Matches(a, b, rows, columns, overlaps[rows, columns])
+
+
+def _closeness(overlaps: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - ((1 - overlaps) / (1 - MIN_MATCH_IOU)) ** 2, 0)
+
+
 def box_difference(first: Detections, second: Detections, floor: float) -> tuple[float, float]:
     """A soft Dice distance, as its numerator and denominator, so that images can be pooled.
 
-    A box weighs its score above the floor. A matched pair costs about the square of its change in score and
-    position: small shifts cost nearly nothing, as they do against labels. A box without a match costs all.
+    A pair costs about the square of its change in score and position. A box without a match costs all.
     """
-    a, b = (found.scores[found.scores > floor].astype(np.float64) - floor for found in (first, second))
-    apart = (1 - box_overlaps(first.xyxy[: len(a)], second.xyxy[: len(b)])) / (1 - MIN_MATCH_IOU)
-    same_class = first.class_ids[: len(a), None] == second.class_ids[: len(b)]
-    shared = np.maximum(1 - apart**2, 0) * same_class * np.outer(a, b)
-    total = difference = float(a @ a + b @ b)
-    while shared.any():
-        row, column = np.unravel_index(shared.argmax(), shared.shape)
-        difference -= 2 * shared[row, column]
-        shared[row] = shared[:, column] = 0
-    return max(difference, 0), total
+    a, b, rows, columns, overlaps = match_boxes(first, second, floor)
+    total = float(a @ a + b @ b)
+    return max(total - 2 * float(_closeness(overlaps) @ (a[rows] * b[columns])), 0), total
 
 
 def cut_score(found: Detections, limit: int) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import kerbsight_runtime.models.decoders  # noqa: F401  (registers the built-in decoders)
+from kerbsight_runtime import _tensors
 from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.cuda.arrays import AnyArray, DeviceArray
@@ -137,7 +138,7 @@ class Model:
         if self.task != "raw":
             chosen = [x.astype(np.float32, copy=False) if x.dtype.kind == "f" else x for x in chosen]
             # NaN fails every threshold, so it would read as an empty street.
-            if not all(np.isfinite(x).all() for x in chosen):
+            if not all(_tensors.all_finite(x) for x in chosen if x.dtype.kind == "f" and x.size):
                 raise NotFiniteError(f"{self.name}: the model's output holds NaN or infinity")
         with blaming(self.name, self.preset):
             return self._decode(chosen, DecodeContext(self.preset, placement, images))

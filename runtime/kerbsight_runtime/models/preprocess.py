@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from kerbsight_runtime import _tensors
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.base.images import image_size, to_bgr, to_grey
+from kerbsight_runtime.base.images import image_size, to_grey
 from kerbsight_runtime.models.preset import ImageFormat, Preset, Role
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
 
@@ -36,6 +38,13 @@ class Placement:
     resized: Size
     offset: tuple[int, int]  # the padding on the left and on top
     scale: tuple[float, float]  # network pixels for each image pixel, in x and y
+
+
+class _Fitted(NamedTuple):
+    """An image at its size in the network's input. Padding that it lacks is added as it is converted."""
+
+    image: np.ndarray
+    offset: tuple[int, int]
 
 
 def place(image: Size, network: Size, form: ImageFormat) -> Placement:
@@ -148,37 +157,41 @@ class Preprocessor:
         placements = [place(image_size(image), self.size, self.form) for image in images]
         return {name: self._tensor(list(map(self._fit, images, placements)), spec)}, placements
 
-    def _fit(self, image: np.ndarray, placement: Placement) -> np.ndarray:
+    def _fit(self, image: np.ndarray, placement: Placement) -> _Fitted:
         if self.form.colour == "grey":
             image = to_grey(image)
         if placement.resized != placement.image:
             image = cv2.resize(image, placement.resized, interpolation=cv2.INTER_LINEAR)
-        if placement.resized != self.size:
-            left, top = placement.offset
-            right, bottom = (self.size[i] - placement.resized[i] - placement.offset[i] for i in (0, 1))
-            if self.form.fill == "edge":
-                image = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_REPLICATE)
-            else:
-                fill = (self.form.fill,) * 3
-                image = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill)
-        return image if self.form.colour == "grey" else to_bgr(image)
+        if self.form.fill == "edge" or any(role.startswith("half") for role in self.roles.values()):
+            return _Fitted(self._padded(image, placement), (0, 0))
+        return _Fitted(image, placement.offset)
 
-    def _tensor(self, images: list[np.ndarray], spec: TensorSpec) -> np.ndarray:
+    def _padded(self, image: np.ndarray, placement: Placement) -> np.ndarray:
+        left, top = placement.offset
+        right, bottom = (self.size[i] - placement.resized[i] - placement.offset[i] for i in (0, 1))
+        if self.form.fill == "edge":
+            return cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_REPLICATE)
+        fill = (self.form.fill,) * 3
+        return cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill)
+
+    def _tensor(self, images: list[_Fitted], spec: TensorSpec) -> np.ndarray:
         """The images fill channel after channel. The first stands in for the rest of a batch."""
-        tensor = np.empty(spec.shape, np.float32)
-        targets = chain.from_iterable(tensor if self.form.layout == "nchw" else tensor.transpose(0, 3, 1, 2))
-        size = size_of(spec.shape, self.form)
-        for image in images:
-            planes = cv2.split(image if size == self.size else cv2.resize(image, size))
-            for plane, gain, bias in zip(self.planes, self.gain, self.bias, strict=False):
-                target = next(targets)
-                target[...] = planes[plane]
-                if gain != 1:
-                    target *= gain
-                if bias:
-                    target += bias
-        tensor[len(images) :] = tensor[0]
-        return tensor.astype(spec.dtype, copy=False)
+        width, height = size = size_of(spec.shape, self.form)
+        tensor = np.empty(
+            (spec.shape[0], math.prod(spec.shape[1:]) // (width * height), height, width), np.float32
+        )
+        fill = 0 if self.form.fill == "edge" else self.form.fill
+        numbers = self.planes, self.gain.tolist(), self.bias.tolist()
+        for (image, offset), target in zip(
+            images, tensor.reshape(-1, len(self.planes), height, width), strict=False
+        ):
+            pixels = image if size == self.size else cv2.resize(image, size)
+            _tensors.planes(np.atleast_3d(pixels), *numbers, offset, fill, target)
+        if len(images) < len(tensor):
+            tensor[len(images) :] = tensor[0]
+        return np.ascontiguousarray(
+            tensor if self.form.layout == "nchw" else tensor.transpose(0, 2, 3, 1), spec.dtype
+        )
 
 
 def as_uint8(image: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Each layer's time, from ONNX Runtime's and TensorRT's own profilers. Both slow a run, so this is apart."""
+"""Each layer's time, from the back ends' own profilers. They slow a run, so this is apart."""
 
 from __future__ import annotations
 
@@ -30,20 +30,27 @@ def medians(runs: Sequence[Sequence[Timed]]) -> list[Timed]:
     return [(*key, statistics.median(each)) for key, each in times_ms.items()]
 
 
-def onnx_runtime_layers(
-    graph: onnx.ModelProto, name: str, backend: str, threads: int | None, feeds: Tensors
+def graph_layers(
+    graph: onnx.ModelProto, name: str, backend: str, threads: int | None, feeds: Tensors, exported: bool
 ) -> list[Timed]:
-    """The layers are those that are left after its own fusions."""
-    from kerbsight_runtime.models.integer_kernels import with_integer_kernels
-    from kerbsight_runtime.models.runners.cpu import CpuRunner
+    """The layers are those that are left after the library's own fusions."""
+    from kerbsight_runtime.models.precisions import widen
+    from kerbsight_runtime.models.runners.cpu import CpuRunner, runs_in_integers, usable_cores
+    from kerbsight_runtime.models.runners.cpu_int8 import Int8Runner
     from kerbsight_runtime.models.runners.ort_cuda import CudaProviderRunner
 
+    if backend == "cpu" and runs_in_integers(graph):
+        integers, runs = Int8Runner(graph, name, threads or usable_cores(), timed=True), []
+        for _ in range(WARM_UP + RUNS):
+            integers.run(feeds)
+            runs.append(integers.layer_times())
+        return medians(runs)
     with tempfile.TemporaryDirectory() as scratch:
         trace = Path(scratch) / "trace"
         runner = (
             CudaProviderRunner(graph, name, threads, trace)
             if backend == "cuda"
-            else CpuRunner(with_integer_kernels(graph), name, threads, trace)
+            else CpuRunner(widen(graph) if exported else graph, name, threads, trace)
         )
         for _ in range(WARM_UP + RUNS):
             runner.run(feeds)

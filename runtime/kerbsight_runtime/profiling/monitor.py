@@ -1,4 +1,4 @@
-"""Samples this process's memory and a Jetson's sensors, on a thread of its own."""
+"""Samples this process's memory, the processor's use and a Jetson's sensors, on a thread of its own."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from kerbsight_runtime.base.board import is_jetson
 from kerbsight_runtime.base.trace import Trace
 from kerbsight_runtime.profiling.sensors import Reading, Sysfs, parse_tegrastats
+from kerbsight_runtime.profiling.usage import Usage, read_usage
 
 INTERVAL_S = 0.25
 
@@ -35,6 +36,7 @@ class Monitor:
         self._trace = trace
         self.resident_bytes: list[tuple[int, int]] = []
         self.readings: list[tuple[int, Reading]] = []
+        self.usage: list[Usage] = []
         self.sources: set[str] = set()
         self._program = shutil.which("tegrastats")
         self.sysfs = Sysfs() if self._program or is_jetson() else None
@@ -51,12 +53,14 @@ class Monitor:
             self._tegrastats = subprocess.Popen(command, 0, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet)
             assert self._tegrastats.stdout
             os.set_blocking(self._tegrastats.stdout.fileno(), False)
+        self.usage.append(read_usage())
         self._thread.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._ending.set()
         self._thread.join()
+        self.usage.append(read_usage())
         if self._tegrastats:
             with self._tegrastats:
                 self._tegrastats.kill()
@@ -68,6 +72,7 @@ class Monitor:
     def sample(self) -> None:
         now_ns = time.monotonic_ns()
         self.resident_bytes.append((now_ns, resident_bytes()))
+        self.usage.append(read_usage())
         self._trace.pack()
         if self.sysfs is None:
             return

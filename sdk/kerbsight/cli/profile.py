@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from kerbsight.cli.decoder_option import Decoder
 from kerbsight.cli.model_options import Backend, ClassMap, Threads, parse_class_map
 from kerbsight.cli.progress import LOG_INTERVAL_S
 from kerbsight.cli.report import JsonFlag, print_json, stderr, stdout
@@ -18,7 +19,9 @@ def command(
     target: Annotated[
         str, typer.Argument(help="An ONNX file, a TensorRT plan, a robot.yaml, sim, or a stored profile.")
     ],
-    out: Annotated[Path | None, typer.Option(help="A folder for the JSON, the page and the trace.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the JSON, the page, and the trace or the models.")
+    ] = None,
     frames: Annotated[int | None, typer.Option(help="Scenes or calls to measure. By default 300.")] = None,
     warmup: Annotated[
         int | None, typer.Option(help="Those before, which are kept apart. By default 20.")
@@ -48,6 +51,7 @@ def command(
     allowance: Annotated[float | None, typer.Option(help="For a sweep's gate, as in export.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="For a sweep of package.module:factory.")] = None,
     class_map: ClassMap = None,
+    decoder: Decoder = None,
     allow_replay: Annotated[
         bool, typer.Option("--allow-replay", help="Let a file or sim reach a controller beyond this machine.")
     ] = False,
@@ -86,22 +90,24 @@ def command(
     if exporting and not sweep:
         raise InputError(f"--{next(iter(exporting)).replace('_', '-')} goes with --sweep")
     if out:
-        check_folder(out, compare or [])
+        check_folder(out)
     report: Any
     if sweep:
         from kerbsight.profiling import sweeping
 
-        report = sweeping.sweep(target, _axes(sweep), **exporting, **options)
+        report = sweeping.sweep(target, _axes(sweep), decoder=decoder, **exporting, **options)
     else:
         from kerbsight.profiling.api import profile
 
         report = profile(target, compare=compare or [], **options)
-    if json:
-        print_json(report.to_dict())
-    else:
-        stdout.print(str(report))
-    if out:
-        stderr.print("Wrote", ", ".join(map(str, report.save(out))))
+    try:
+        if out:
+            stderr.print("Wrote", ", ".join(map(str, report.save(out))))
+    finally:  # what was measured is shown even if it cannot be stored
+        if json:
+            print_json(report.to_dict())
+        else:
+            stdout.print(str(report))
     if isinstance(report, Profile):
         if report.budget and report.budget.outcome != "met":
             raise GateError(f"the budget of {budget_ms:g} ms is not met: {report.budget.reason}")

@@ -68,17 +68,20 @@ class Run:
         wanted, pipeline.metrics.trace = job.warmup + job.frames, session.trace
         with pipeline:
             session.start_ns = time.monotonic_ns()
+            cpu_ns = time.process_time_ns()
             for count, scene in enumerate(pipeline, 1):
                 if count == 1:  # a live source knows its period only once it runs
                     periods_ns = [source.period_ns for source in pipeline.sources]
                     self.slowest = periods_ns.index(max(periods_ns))
                 self.scenes.append(timing := self._timing(scene))
                 session.first_ns = session.first_ns or timing.ready_ns
+                earlier_ns, cpu_ns = cpu_ns, time.process_time_ns()
                 if count <= job.warmup:
                     session.start_ns = timing.ready_ns
                     self.errors = {name: stats.errors for name, stats in pipeline.metrics.models.items()}
                 elif count <= wanted:
                     session.end_ns = timing.ready_ns
+                    session.cpu_ns.append(cpu_ns - earlier_ns)
                     self.faults.update(scene.faults)
                 if count < wanted:
                     job.progress("Measuring", count, wanted)

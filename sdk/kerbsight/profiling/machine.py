@@ -17,7 +17,9 @@ from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.profiling.monitor import Monitor
 from kerbsight_runtime.profiling.sensors import throttling
 
-LIBRARIES = {"numpy": "numpy", "opencv": "cv2"} | {x: x for x in ("onnxruntime", "tensorrt", "torch")}
+LIBRARIES = {"numpy": "numpy", "opencv": "cv2"} | {
+    x: x for x in ("onnxruntime", "openvino", "tensorrt", "torch")
+}
 
 
 def describe_machine(on_gpu: bool) -> Machine:

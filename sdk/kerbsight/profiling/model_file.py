@@ -31,7 +31,7 @@ from kerbsight_runtime.models.runners import ImageRunner, Runner, Tensors, open_
 from kerbsight_runtime.models.runners.cpu import usable_cores
 from kerbsight_runtime.models.runners.tensorrt.plans import open_plan
 from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
-from kerbsight_runtime.profiling.layers import onnx_runtime_layers, tensorrt_layers
+from kerbsight_runtime.profiling.layers import graph_layers, tensorrt_layers
 
 IMAGES = 8  # that take turns, since decoding takes longer where there is more to find
 
@@ -66,7 +66,9 @@ class Loaded:
             timed = tensorrt_layers(self.runner, feeds)
         else:
             graph = _read(self.path, self.job)
-            timed = onnx_runtime_layers(graph, name, self.runner.backend, self.job.threads, feeds)
+            timed = graph_layers(
+                graph, name, self.runner.backend, self.job.threads, feeds, _is_exported(graph)
+            )
         return [
             Layer(model=self.path.name, name=x, operator=op, median_ms=round(ms, 4)) for x, op, ms in timed
         ]

@@ -8,7 +8,7 @@ from importlib import resources
 from string import Template
 
 from kerbsight.profiling import charts, wording
-from kerbsight.profiling.records import ProfileRecord, Record, SweepRecord
+from kerbsight.profiling.records import CPU_TIME, ProfileRecord, Record, SweepRecord
 
 LAYERS = 15
 
@@ -17,7 +17,10 @@ def render_page(report: Record) -> str:
     assert isinstance(report, ProfileRecord | SweepRecord)
     if isinstance(report, ProfileRecord):
         texts = {x: wording.figure_text(report.total, x) for x in wording.FIGURES}
+        if report.load:
+            texts[CPU_TIME] = wording.ms_text(report.load.cpu_ms)
         figures = _facts([(x, text + " ms" * text[-1].isdigit()) for x, text in texts.items()], "figures")
+        figures = "" if report.comparisons else figures  # the verdict leads
         word, sections = "Profile", _profile(report)
     else:
         word, sections, figures = "Sweep", _sweep(report), ""
@@ -28,16 +31,19 @@ def render_page(report: Record) -> str:
 
 
 def _profile(profile: ProfileRecord) -> Iterator[str]:
+    for each in profile.comparisons:
+        sentence, verdict = wording.comparison_verdict(each)
+        tables = [wording.comparison_table(each), *[wording.changed_layer_table(each)] * bool(each.layers)]
+        lead = f'<p class="verdict {verdict.split()[0]}">{escape(sentence)}</p>'
+        yield _section(
+            "Comparison", lead + "".join(map(_table, tables)) + _facts(wording.comparison_facts(each))
+        )
     outcome = profile.budget.outcome if profile.budget else ""
     yield _section("Findings", _list(wording.findings(profile), outcome))
     yield _section("Histogram of the total", charts.histogram(profile), wide=False)
     yield _section("Each frame", charts.over_time(profile), wide=False)
     yield _section("Stages", _table(wording.stage_table(profile)))
     yield _section("Timeline around the slowest frame", charts.timeline(profile))
-    for each in profile.comparisons:
-        yield _section(
-            "Comparison", _facts(wording.comparison_facts(each)) + _table(wording.comparison_table(each))
-        )
     for title, layers in wording.slowest_layers(profile, LAYERS).items():
         bars = [share / (layers[0][1] or 1) for _, share in layers]
         yield _section(title, _table(wording.layer_table("layer", layers), bars))
@@ -71,7 +77,9 @@ def _facts(facts: wording.Facts, style: str = "facts") -> str:
 
 def _table(table: wording.Table, bars: Sequence[float] = ()) -> str:
     def cells(tag: str, row: list[str]) -> str:
-        styles = ["word"] * table.words + [""] * len(row)
+        styles = [
+            "word" * (i < table.words) + " minor" * (x in table.minor) for i, x in enumerate(table.head)
+        ]
         return "".join(
             f'<{tag} class="{style}">{escape(x)}</{tag}>' for x, style in zip(row, styles, strict=False)
         )

@@ -12,6 +12,7 @@ from kerbsight_runtime.profiling.statistics import percentile
 
 VERSION = 1
 PERCENTS = {"median": 50, "p95": 95, "p99": 99}
+CPU_TIME = "CPU time"  # a figure of a comparison, beside those
 
 Ms = Annotated[float, Field(ge=0, le=1e12)]
 Moment = Annotated[float, Field(ge=-1e12, le=1e12)]
@@ -129,6 +130,15 @@ class Sensors(Record):
     series: dict[str, list[tuple[Moment, float]]]
 
 
+class Load(Record):
+    """The processor's use while it was measured."""
+
+    cpu_ms: Ms  # of all this process's threads: the median for a call, and the mean for a scene
+    waited_ms: Ms  # for a core, by all its threads, for each call or scene
+    other_cores: float  # in use by other programs, on average
+    busy: bool
+
+
 class Bottleneck(Record):
     stage: str
     ms: Ms  # for each scene
@@ -158,11 +168,22 @@ class Difference(Record):
     verdict: Literal["faster", "slower", "within noise", "cannot tell"]
 
 
+class LayerChange(Record):
+    """A time is None where that run has no such layer."""
+
+    name: str
+    operator: str
+    baseline_ms: Ms | None
+    ms: Ms | None
+
+
 class Comparison(Record):
     baseline: str
     other: str
     differences: list[Difference]
     unlike: list[str]  # how the two were set up differently
+    layers: list[LayerChange] = []  # the largest changes first
+    busy: bool = False  # whether either run met a busy machine
 
 
 class ProfileRecord(Record):
@@ -190,6 +211,7 @@ class ProfileRecord(Record):
     bottleneck: Bottleneck | None
     memory: Memory
     sensors: Sensors | None
+    load: Load | None = None
     travel: Travel | None = None
     budget: Budget | None = None
     comparisons: list[Comparison] = []
@@ -210,6 +232,8 @@ class Point(Record):
     score: float | None = None
     latency: Figures | None = None
     throttled: bool | None = None
+    load: Load | None = None
+    file: str | None = None  # the exported model, in the sweep's `models_folder`
     best: bool = False  # no other point is both quicker and as accurate
     budget: Budget | None = None
 
@@ -227,4 +251,6 @@ class SweepRecord(Record):
     higher_is_better: bool
     images: int
     points: list[Point]
+    models_folder: str | None = None
+    ranked_by_cpu_time: bool = False  # because the machine was busy
     chosen: int | None  # the most accurate point that meets the budget

@@ -23,7 +23,7 @@ class Report(Record):
         return self.model_dump(mode="json")
 
     def save(self, folder: PathLike) -> list[Path]:
-        """Write the JSON, the page and, for a profile, the trace. Returns their paths."""
+        """Write the JSON, the page, and a profile's trace or a sweep's models. Returns the files' paths."""
         return save(self, Path(folder))
 
     def __str__(self) -> str:

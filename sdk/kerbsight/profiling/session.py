@@ -11,12 +11,13 @@ import numpy as np
 
 from kerbsight.profiling.job import Job
 from kerbsight.profiling.machine import describe_machine, summarise_sensors
-from kerbsight.profiling.records import Bottleneck, Memory, Role, Stage
+from kerbsight.profiling.records import Bottleneck, Load, Memory, Role, Stage
 from kerbsight.profiling.reports import Profile
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.base.trace import GPU, Trace
 from kerbsight_runtime.cuda import gpu
 from kerbsight_runtime.profiling.monitor import Monitor
+from kerbsight_runtime.profiling.usage import contention
 
 TOTAL = "total"
 WAITS = ("wait", "queue")  # stages that grow when another is slow
@@ -32,6 +33,7 @@ class Session:
         self.job, self.trace = job, Trace()
         self._monitor = Monitor(self.trace)
         self.start_ns = self.end_ns = self.first_ns = 0
+        self.cpu_ns: list[int] = []  # for each measured call or scene
 
     def __enter__(self) -> Session:
         self._opened_ns = time.monotonic_ns()
@@ -47,8 +49,11 @@ class Session:
         for number in range(job.warmup + job.frames):
             if number == job.warmup:
                 self.start_ns = time.monotonic_ns()
+            cpu_ns = time.process_time_ns()
             with metrics.timing(TOTAL):
                 call(number, metrics)
+            if number >= job.warmup:
+                self.cpu_ns.append(time.process_time_ns() - cpu_ns)
             self.end_ns = time.monotonic_ns()
             self.first_ns = self.first_ns or self.end_ns
             job.progress("Measuring", number + 1, job.warmup + job.frames)
@@ -101,23 +106,33 @@ class Session:
             bottleneck=bottleneck_of(stages, scenes, 1000 / rate_hz),
             memory=memory,
             sensors=summarise_sensors(monitor, self.start_ns, self.end_ns, scenes),
+            load=self._load(mean=fields["kind"] == "pipeline"),
             **fields,
+        )
+
+    def _load(self, mean: bool) -> Load:
+        """Models run beside a loop at their own rates, so a scene's share of the CPU time is a mean."""
+        found = contention(self._monitor.usage, self.start_ns, self.end_ns)
+        cpu_ms = float((np.mean if mean else np.median)(self.cpu_ns)) / 1e6
+        return Load(
+            cpu_ms=round(cpu_ms, 4),
+            waited_ms=round(found.waiting * cpu_ms, 4),
+            other_cores=round(found.other_cores, 2),
+            busy=found.busy,
         )
 
 
 def bottleneck_of(stages: Sequence[Stage], scenes: int, period_ms: float) -> Bottleneck | None:
-    """A stage runs once for each camera. Waiting is the cause only where the work keeps up."""
+    """A stage runs once for each camera. Waiting is the bottleneck only where the work keeps up."""
     path = [(x.name, x.count, x.median_ms, x.max_ms) for x in stages if x.role == "path"]
     usual = {name: ms * (1 if name == "wait" else count / scenes) for name, count, ms, _ in path if ms}
-    tails = {name: max(most - ms, 0) for name, _, ms, most in path if ms and most}
+    tails = {name: max(most - ms, 0) for name, _, ms, most in path if ms is not None and most}
     if not usual:
         return None
     work = [name for name in usual if not name.startswith(WAITS)]
     behind = sum(usual[name] for name in work) >= period_ms
     slowest = max(work if behind else usual, key=usual.__getitem__)
-    spiky = max(work or usual, key=tails.__getitem__)
-    if tails.get("wait", 0) > tails[spiky] + period_ms:
-        spiky = "wait"
+    spiky = max(tails, key=tails.__getitem__)
     return Bottleneck(
         stage=slowest, ms=round(usual[slowest], 4), tail_stage=spiky, tail_ms=round(tails[spiky], 4)
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-import tempfile
+import secrets
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ from kerbsight.tools.exporting import export
 from kerbsight_export.evaluation import evaluate
 from kerbsight_export.gate import DEFAULT_ALLOWANCE
 from kerbsight_export.inputs import parse_size
+from kerbsight_runtime.base.cache import cache_folder
 from kerbsight_runtime.base.errors import GateError, InputError
 from kerbsight_runtime.base.files import PathLike
 from kerbsight_runtime.base.yaml_file import validate
@@ -47,12 +49,13 @@ def sweep(
     allowance: float = DEFAULT_ALLOWANCE,
     class_map: Mapping[str, str] | None = None,
     checkpoint: PathLike | None = None,
+    decoder: str | None = None,
     **options: Any,
 ) -> Sweep:
     """`axes` is like {"precision": ["fp32", "int8"], "size": ["320x320"], "threads": [1, 2]}.
 
     Each precision and size is exported as `export` would, through the gate, and scored on the labelled
-    `data`. The other options are those of `profile`.
+    `data`. The other options are those of `profile`. The models wait in the cache until `save` takes them.
     """
     job, grid = validate(options, Job, "sweep"), validate(dict(axes), Axes, "sweep")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
@@ -68,38 +71,46 @@ def sweep(
     changes: dict[str, Any] = {"layers": False} | ({"preset": None, "inputs": ()} if converts else {})
     measured: list[tuple[Point, Profile | None]] = []
     scoring: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, (precision, size) in enumerate(forms):
-            path = Path(scratch) / f"{number}.onnx" if converts else Path(name)
-            point = Point(precision=precision, size=size and "{}x{}".format(*size), threads=None)
-            try:
-                if converts:
-                    export(
-                        source,
-                        path,
-                        preset=job.preset,
-                        precision=precision,
-                        size=size,
-                        inputs=job.inputs,
-                        checkpoint=checkpoint,
-                        calibration_data=calibration_data or job.data,
-                        allowance=allowance,
-                        class_map=class_map,
-                        threads=job.threads,
-                        progress=job.progress,
-                    )
-                if job.data:
-                    scoring = _score(path, job.model_copy(update=changes), job.data, class_map)
-                    point.score = scoring["score"]
-                for count in threads:
-                    run = profile_file(path, job.model_copy(update=changes | {"threads": count}))
-                    measured.append((_measured(point, run, name, job.budget_ms), run))
-            except GateError as error:
-                measured.append((point.model_copy(update={"refusal": str(error), "score": None}), None))
+    models = cache_folder() / "sweeps" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+    for precision, size in forms:
+        point = Point(precision=precision, size=size and "{}x{}".format(*size), threads=None)
+        path = (
+            models / f"{'-'.join(filter(None, (precision, point.size))) or 'model'}.onnx"
+            if converts
+            else Path(name)
+        )
+        try:
+            if converts:
+                export(
+                    source,
+                    path,
+                    preset=job.preset,
+                    precision=precision,
+                    size=size,
+                    inputs=job.inputs,
+                    checkpoint=checkpoint,
+                    calibration_data=calibration_data or job.data,
+                    allowance=allowance,
+                    class_map=class_map,
+                    decoder=decoder,
+                    threads=job.threads,
+                    progress=job.progress,
+                )
+                point.file = path.name
+            if job.data:
+                scoring = _score(path, job.model_copy(update=changes), job.data, class_map)
+                point.score = scoring["score"]
+            for count in threads:
+                run = profile_file(path, job.model_copy(update=changes | {"threads": count}))
+                measured.append((_measured(point, run, name, job.budget_ms), run))
+        except GateError as error:
+            measured.append((point.model_copy(update={"refusal": str(error), "score": None}), None))
     points, runs = [point for point, _ in measured], [run for _, run in measured if run]
     if not runs:
         raise GateError(f"no point of the sweep passed the gate: {points[0].refusal}")
     higher_is_better = scoring.get("task") != "stereo"
+    on_cpu = all(run.models[0].backend == "cpu" for run in runs)
+    by_cpu_time = on_cpu and any(run.load and run.load.busy for run in runs)
     return Sweep(
         name=name,
         created=runs[0].created,
@@ -108,16 +119,25 @@ def sweep(
         metric=scoring.get("metric"),
         higher_is_better=higher_is_better,
         images=scoring.get("images", 0),
-        chosen=rank_points(points, higher_is_better),
+        chosen=rank_points(points, higher_is_better, by_cpu_time),
+        ranked_by_cpu_time=by_cpu_time,
+        models_folder=str(models) if converts else None,
         points=points,
     )
 
 
-def rank_points(points: Sequence[Point], higher_is_better: bool) -> int | None:
+def rank_points(points: Sequence[Point], higher_is_better: bool, by_cpu_time: bool = False) -> int | None:
     """Marks the best ones, and returns the most accurate that meets its budget."""
     sign = 1 if higher_is_better else -1
     merits = {
-        index: (sign * (point.score or 0), -(point.latency.median_ms or 0))
+        index: (
+            sign * (point.score or 0),
+            -(
+                point.load.cpu_ms / (point.threads or 1)
+                if by_cpu_time and point.load
+                else point.latency.median_ms or 0
+            ),
+        )
         for index, point in enumerate(points)
         if point.latency
     }
@@ -160,5 +180,7 @@ def _measured(point: Point, run: Profile, name: str, budget_ms: float | None) ->
         score=point.score,
         latency=Figures(**run.total.model_dump(include=set(Figures.model_fields))),
         throttled=run.sensors.throttled if run.sensors else None,
+        load=run.load,
+        file=point.file,
         budget=judge_budget(run, budget_ms) if budget_ms else None,
     )

@@ -28,7 +28,10 @@ def _profile(profile: ProfileRecord) -> Iterator[str]:
         yield ""
         yield from _facts(wording.comparison_facts(comparison))
         yield from _table(wording.comparison_table(comparison))
+        if comparison.layers:
+            yield from _table(wording.changed_layer_table(comparison))
     yield ""
+    yield from (wording.comparison_verdict(each)[0] for each in profile.comparisons)
     yield from wording.findings(profile)
 
 

@@ -6,16 +6,23 @@ import math
 from collections.abc import Iterator
 
 from kerbsight.profiling.records import (
+    CPU_TIME,
     PERCENTS,
     Budget,
     Comparison,
     Difference,
+    LayerChange,
     ProfileRecord,
     Stage,
     Travel,
     finite,
 )
-from kerbsight_runtime.profiling.statistics import NEEDED, noise, percentile, rank
+from kerbsight_runtime.profiling.statistics import MIN_NOISE, NEEDED, noise, percentile, rank
+
+CPU_NOISE = 0.1  # other programs change CPU time too, through the caches
+LAYER_NOISE = 0.1  # of a layer's own time
+MIN_LAYER_SHARE = 0.002  # of all layers' time, for a change to be listed
+MAX_LAYERS = 10
 
 
 def judge_budget(profile: ProfileRecord, budget_ms: float) -> Budget:
@@ -45,15 +52,67 @@ def travel_of(profile: ProfileRecord, speed_mps: float) -> Travel:
 
 
 def compare(baseline: ProfileRecord, other: ProfileRecord, names: tuple[str, str]) -> Comparison:
-    """The total by each percentile, and each stage that both have by its median."""
-    differences = [_difference(baseline.total, other.total, figure) for figure in PERCENTS]
+    """The total by each percentile and by CPU time, and each stage that both have by its median."""
+    waits_ms = [x.load.waited_ms for x in (baseline, other) if x.load and x.load.busy]
+    total_ms = max(baseline.total.median_ms or 0, other.total.median_ms or 0, 1e-6)
+    doubt = sum(waits_ms) / total_ms  # the share of a time that other programs may have caused
+    differences = [_difference(baseline.total, other.total, figure, doubt) for figure in PERCENTS]
+    if baseline.load and other.load:
+        differences.append(_cpu_difference(baseline.load.cpu_ms, other.load.cpu_ms))
     before = {stage.name: stage for stage in baseline.stages}
-    differences += [_difference(before[x.name], x, "median") for x in other.stages if x.name in before]
-    unlike = list(_unlike(_setup(baseline), _setup(other)))
-    return Comparison(baseline=names[0], other=names[1], differences=differences, unlike=unlike)
+    differences += [_difference(before[x.name], x, "median", doubt) for x in other.stages if x.name in before]
+    return Comparison(
+        baseline=names[0],
+        other=names[1],
+        differences=differences,
+        unlike=list(_unlike(_setup(baseline), _setup(other))),
+        layers=_changed_layers(baseline, other),
+        busy=bool(waits_ms),
+    )
 
 
-def _difference(baseline: Stage, other: Stage, figure: str) -> Difference:
+def _cpu_difference(first_ms: float, second_ms: float) -> Difference:
+    margin = CPU_NOISE * first_ms
+    verdict = (
+        "within noise"
+        if abs(second_ms - first_ms) <= margin
+        else "slower"
+        if second_ms > first_ms
+        else "faster"
+    )
+    return Difference(
+        stage="total",
+        figure=CPU_TIME,
+        baseline_ms=first_ms,
+        ms=second_ms,
+        noise_ms=finite(margin),
+        verdict=verdict,  # type: ignore[arg-type]
+    )
+
+
+def _changed_layers(baseline: ProfileRecord, other: ProfileRecord) -> list[LayerChange]:
+    """Layers are paired by their name and by their model's place in the run, as files may be named anew."""
+    if not (baseline.layers and other.layers):
+        return []
+    operators: dict[tuple[int, str], str] = {}
+    times: list[dict[tuple[int, str], float]] = [{}, {}]
+    for profile, own in zip((baseline, other), times, strict=True):
+        models = list(dict.fromkeys(layer.model for layer in profile.layers))
+        for layer in profile.layers:
+            key = models.index(layer.model), layer.name
+            own[key] = own.get(key, 0) + layer.median_ms
+            operators[key] = layer.operator
+    first, second = times
+    least_ms = MIN_LAYER_SHARE * max(sum(first.values()), sum(second.values()))
+    changes = {key: abs(second.get(key, 0) - first.get(key, 0)) for key in operators}
+    changed = [key for key, ms in changes.items() if ms > max(least_ms, LAYER_NOISE * first.get(key, 0))]
+    return [
+        LayerChange(name=key[1], operator=operators[key], baseline_ms=first.get(key), ms=second.get(key))
+        for key in sorted(changed, key=lambda key: -changes[key])[:MAX_LAYERS]
+    ]
+
+
+def _difference(baseline: Stage, other: Stage, figure: str, doubt: float) -> Difference:
     samples, percent = (baseline.values_ms, other.values_ms), PERCENTS[figure]
     first, second = (percentile(each, percent) for each in samples)
     margin, verdict = math.inf, "cannot tell"
@@ -63,6 +122,8 @@ def _difference(baseline: Stage, other: Stage, figure: str) -> Difference:
             verdict = "slower" if second > first else "faster"
         elif math.isfinite(margin):
             verdict = "within noise"
+        if doubt > MIN_NOISE and abs(second - first) <= doubt * max(first, second) < math.inf:
+            verdict = "cannot tell"
     return Difference(
         stage=other.name,
         figure=figure,

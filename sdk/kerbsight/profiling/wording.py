@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kerbsight.profiling.records import (
+    CPU_TIME,
     PERCENTS,
     Comparison,
     Figures,
@@ -42,6 +43,7 @@ class Table(NamedTuple):
     head: list[str]
     rows: list[list[str]]
     words: int = 1  # columns of text before the numbers
+    minor: tuple[str, ...] = ()  # the heads of the columns that a narrow screen leaves out
 
 
 def ms_text(ms: float) -> str:
@@ -68,7 +70,9 @@ def stage_table(profile: ProfileRecord) -> Table:
         first = stage.warmup_ms[:1]
         start = "-" if not first else NEVER if first[0] is None else ms_text(first[0])
         rows.append([stage_label(stage), *(figure_text(stage, x) for x in FIGURES), str(stage.count), start])
-    return Table(["ms", *FIGURES, "count", "first"], rows)
+    if profile.load:
+        rows.append([CPU_TIME, ms_text(profile.load.cpu_ms), *["-"] * (len(FIGURES) + 1)])
+    return Table(["ms", *FIGURES, "count", "first"], rows, minor=("p95", "jitter", "count", "first"))
 
 
 def slowest_layers(profile: ProfileRecord, count: int) -> dict[str, list[tuple[Layer, float]]]:
@@ -84,7 +88,7 @@ def slowest_layers(profile: ProfileRecord, count: int) -> dict[str, list[tuple[L
 
 def layer_table(title: str, layers: list[tuple[Layer, float]]) -> Table:
     rows = [[x.name, x.operator, ms_text(x.median_ms), f"{share:.1%}"] for x, share in layers]
-    return Table([title, "operator", "ms", "share"], rows, 2)
+    return Table([title, "operator", "ms", "share"], rows, 2, ("operator",))
 
 
 def comparison_table(comparison: Comparison) -> Table:
@@ -94,8 +98,42 @@ def comparison_table(comparison: Comparison) -> Table:
             "-" if ms is None else ms_text(ms) for ms in (each.baseline_ms, each.ms, each.noise_ms)
         )
         change = f"{each.ms / each.baseline_ms - 1:+.1%}" if each.ms is not None and each.baseline_ms else "-"
-        rows.append([each.stage, each.figure, before, after, change, noise, each.verdict])
-    return Table(["ms", "figure", "A", "B", "change", "noise", "B is"], rows, 2)
+        rows.append(
+            [
+                f"{each.stage} {each.figure}".removesuffix(" median"),
+                before,
+                after,
+                change,
+                noise,
+                each.verdict,
+            ]
+        )
+    return Table(["ms", "A", "B", "change", "noise", "B is"], rows, minor=("change", "noise"))
+
+
+def changed_layer_table(comparison: Comparison) -> Table:
+    rows = []
+    for each in comparison.layers:
+        times = ["-" if ms is None else ms_text(ms) for ms in (each.baseline_ms, each.ms)]
+        rows.append([each.name, each.operator, *times, f"{(each.ms or 0) - (each.baseline_ms or 0):+.2f}"])
+    return Table(["Layers that changed, in ms", "operator", "A", "B", "change"], rows, 2, ("operator",))
+
+
+def comparison_verdict(comparison: Comparison) -> tuple[str, str]:
+    """A sentence on the total's median or, where a busy machine hides that, on its CPU time; and its word."""
+    median = comparison.differences[0]
+    cpu = next((each for each in comparison.differences if each.figure == CPU_TIME), None)
+    hidden = comparison.busy and median.verdict == "cannot tell"
+    told = cpu if cpu and hidden else median
+    relation = {"within noise": "is as fast as", "cannot tell": "cannot be told from"}.get(
+        told.verdict, f"is {told.verdict} than"
+    )
+    text = f"{comparison.other} {relation} {comparison.baseline}"
+    if told.ms is not None and told.baseline_ms:
+        times = f"{ms_text(told.ms)} ms against {ms_text(told.baseline_ms)}"
+        text += f": {told.figure} {times}, {told.ms / told.baseline_ms - 1:+.0%}"
+    busy = " The machine was busy, so wall time cannot tell." if hidden else " The machine was busy."
+    return f"{text}.{busy * comparison.busy}", told.verdict
 
 
 def comparison_facts(comparison: Comparison) -> Facts:
@@ -107,6 +145,12 @@ def findings(profile: ProfileRecord) -> Iterator[str]:
         yield f"Budget of {budget.ms:g} ms {budget.outcome}: {budget.reason}."
     else:
         yield from (f"{failure[:1].upper()}{failure[1:]}." for failure in profile.failures)
+    if (load := profile.load) and load.busy:
+        yield (
+            f"The machine was BUSY: other programs used {load.other_cores:.1f} of {profile.machine.cores} cores. "
+            f"Beside {ms_text(load.cpu_ms)} ms of CPU time, each frame waited {ms_text(load.waited_ms)} ms for a core, "
+            "so these times are too long. Measure again when it is idle."
+        )
     if profile.fates:
         fates = ", ".join(
             f"{count} {FATES.get(fate, fate)}" for fate, count in profile.fates.items() if count
@@ -215,17 +259,29 @@ def sweep_table(sweep: SweepRecord) -> Table:
     for index, point in enumerate(sweep.points):
         figures = [figure_text(point.latency, x) if point.latency else "-" for x in FIGURES]
         marks = {"best": point.best, "chosen": index == sweep.chosen, "throttled": point.throttled}
+        marks["busy"] = point.load and point.load.busy
+        cpu = ms_text(point.load.cpu_ms) if point.load else "-"
         words = [word for word, holds in (marks | {"refused": point.refusal}).items() if holds]
         words += [f"budget {point.budget.outcome}"] if point.budget else []
         score = "-" if point.score is None else f"{point.score:.2f}"
-        rows.append([f"{index + 1}  {point_label(point)}", score, *figures, ", ".join(words)])
-    return Table(["ms", sweep.metric or "score", *FIGURES, ""], rows)
+        rows.append(
+            [f"{index + 1}  {point_label(point)}", score, figures[0], cpu, *figures[1:], ", ".join(words)]
+        )
+    return Table(
+        ["ms", sweep.metric or "score", FIGURES[0], CPU_TIME, *FIGURES[1:], ""], rows, minor=FIGURES[1:]
+    )
 
 
 def sweep_findings(sweep: SweepRecord) -> Iterator[str]:
     if budget := next((point.budget for point in sweep.points if point.budget), None):
         chosen = "none" if sweep.chosen is None else point_label(sweep.points[sweep.chosen])
         yield f"The most accurate within {budget.ms:g} ms: {chosen}."
+    if any(point.load and point.load.busy for point in sweep.points):
+        ranked = " Points are ranked by their CPU time for each thread." * sweep.ranked_by_cpu_time
+        yield f"The machine was BUSY, so the wall times are too long.{ranked} Measure again when it is idle."
+    if sweep.models_folder:
+        files = ", ".join(dict.fromkeys(point.file for point in sweep.points if point.file))
+        yield f"The models are in {sweep.models_folder}: {files}."
     yield "A point is best if no other is both quicker and as accurate."
     if sweep.metric:
         better = "higher" if sweep.higher_is_better else "lower"

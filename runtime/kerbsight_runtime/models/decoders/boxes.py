@@ -106,7 +106,7 @@ def class_scores(
 def likely_classes(chances: np.ndarray, min_score: float, multi_label: bool) -> tuple[np.ndarray, np.ndarray]:
     """The boxes and the classes that reach the score, from a row of chances for each class."""
     if multi_label:
-        by_box = chances.T.ravel()
+        by_box = chances.T.ravel()  # no copy, where the model gives a row for each box
         likely = np.flatnonzero(by_box >= min_score)
         if len(likely) > MAX_NMS_CANDIDATES:
             likely = likely[np.argpartition(-by_box[likely], MAX_NMS_CANDIDATES)[:MAX_NMS_CANDIDATES]]

@@ -6,9 +6,8 @@ import numpy as np
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.decoders.boxes import corners, likely_classes
-from kerbsight_runtime.models.decoders.masks import label_type
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
-from kerbsight_runtime.models.decoders.resample import window_to_image
+from kerbsight_runtime.models.decoders.resample import label_type, window_to_image
 from kerbsight_runtime.types.results import Segmentation
 
 

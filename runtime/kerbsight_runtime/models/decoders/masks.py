@@ -6,13 +6,9 @@ import numpy as np
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
-from kerbsight_runtime.models.decoders.resample import ids_to_image, to_image
+from kerbsight_runtime.models.decoders.resample import best_classes, ids_to_image, label_type
 from kerbsight_runtime.models.preset import MAX_CLASSES
 from kerbsight_runtime.types.results import Segmentation
-
-
-def label_type(count: int) -> type[np.unsignedinteger]:
-    return np.uint8 if count <= 256 else np.uint16
 
 
 @decoder("class-logits", "segmentation")
@@ -28,32 +24,15 @@ def class_logits(
     logits = np.ascontiguousarray(outputs[0][0].transpose(2, 0, 1)) if channels_last else outputs[0][0]
     if len(logits) < 2 or logits.dtype.kind != "f":
         raise InputError("it reads a map of logits for each class, but the model gives one map or class ids")
-    coarseness = np.divide(context.placement.network, logits.shape[:0:-1])
-    if coarseness.max() > 2 * coarseness.min():
+    coarseness = [
+        side / own for side, own in zip(context.placement.network, logits.shape[:0:-1], strict=True)
+    ]
+    if max(coarseness) > 2 * min(coarseness):
         raise InputError(
             f"an output of {list(outputs[0].shape)} is not shaped like the image; check options.channels_last"
         )
     names = context.names(len(logits))
-    if len(logits) == 2:
-        second = to_image(logits[1] - logits[0], context.placement, align_corners) > 0
-        return Segmentation(second.view(np.uint8), names)
-    kind = label_type(len(names))
-    labels = np.zeros(context.placement.image[::-1], kind)
-    best = np.full(labels.shape, -np.inf, np.float32)
-    for class_id in _contenders(logits):
-        plane = to_image(logits[class_id], context.placement, align_corners)
-        np.maximum(labels, (plane > best) * kind(class_id), out=labels)  # ids rise, so the last winner stays
-        np.maximum(best, plane, out=best)
-    return Segmentation(labels, names)
-
-
-def _contenders(logits: np.ndarray) -> np.ndarray:
-    """The classes that can win somewhere: an interpolated value lies between its cell's four corners."""
-    if min(logits.shape[1:]) < 2:
-        return np.arange(len(logits))
-    low, high = np.minimum(logits[:, 1:], logits[:, :-1]), np.maximum(logits[:, 1:], logits[:, :-1])
-    floor = np.minimum(low[..., 1:], low[..., :-1]).max(axis=0)
-    return np.flatnonzero((np.maximum(high[..., 1:], high[..., :-1]) >= floor).any(axis=(1, 2)))
+    return Segmentation(best_classes(logits, context.placement, align_corners), names)
 
 
 @decoder("binary-logit", "segmentation")
@@ -66,8 +45,8 @@ def binary_logit(outputs: list[np.ndarray], context: DecodeContext, *, threshold
             "it reads logits, but the model gives probabilities, so every pixel would be class 1; "
             "set options.threshold to 0.5"
         )
-    above = to_image(plane, context.placement) > threshold
-    return Segmentation(above.view(np.uint8), context.names(2))
+    both = np.stack([np.full_like(plane, threshold), plane])
+    return Segmentation(best_classes(both, context.placement), context.names(2))
 
 
 @decoder("class-ids", "segmentation")

@@ -13,10 +13,10 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
-import cv2
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from kerbsight_runtime import _tensors
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.preprocess import Placement
 from kerbsight_runtime.models.preset import Preset, Task, first_problem
@@ -47,7 +47,7 @@ class DecodeContext:
                 f"the output has {count} classes, but there are {len(known)} class names; "
                 "check the preset, or name the classes with --classes"
             )
-        return known or tuple(map(str, range(count)))
+        return known or _numbers(count)
 
     def best_boxes(self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
         """The indices of the boxes that are left after the threshold and suppression, best first."""
@@ -58,7 +58,8 @@ class DecodeContext:
             raise InputError(f"a score of {scores[order[0]]:.3g} is not a probability")
         if preset.nms_iou is not None and len(order) > 1:
             order = order[:MAX_NMS_CANDIDATES]
-            order = order[_suppress(xyxy[order], class_ids[order], preset.nms_iou)]
+            boxes, ids = np.ascontiguousarray(xyxy[order], np.float64), class_ids[order].astype(np.int64)
+            order = order[_tensors.suppress(boxes, ids, preset.nms_iou, preset.max_detections)]
         return order[: preset.max_detections]
 
     def detections(self, xyxy: np.ndarray, scores: np.ndarray, class_ids: np.ndarray) -> Detections:
@@ -76,19 +77,9 @@ class DecodeContext:
         return Detections(boxes[inside], scores[order].astype(np.float32), ids, names)
 
 
-def _suppress(xyxy: np.ndarray, class_ids: np.ndarray, iou: float) -> np.ndarray:
-    """Greedy suppression within each class, of boxes that are sorted best first."""
-    boxes = xyxy.astype(np.float64)
-    boxes[:, 2:] -= boxes[:, :2]
-    ranks = np.arange(len(boxes), 0, -1, dtype=np.float32)
-    kept = []
-    for class_id in set(class_ids.tolist()):
-        members = np.flatnonzero(class_ids == class_id)
-        if len(members) > 1:
-            best = cv2.dnn.NMSBoxes(boxes[members].tolist(), ranks[members].tolist(), 0, iou)
-            members = members[np.ravel(best)]
-        kept.append(members)
-    return np.sort(np.concatenate(kept))
+@functools.lru_cache(maxsize=8)
+def _numbers(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 def decoder(name: str, task: Task) -> Callable[[Function], Function]:

@@ -1,0 +1,63 @@
+"""The points of mAP that a detector is expected to have lost, from how its boxes differ from FP32's.
+
+Noise mostly cancels against labels, and a systematic change does not, so the two are counted apart.
+benchmarks/gate.py shows the result beside the loss against labels.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kerbsight_export.metrics import ratio
+from kerbsight_runtime.models.agreement import cut_score, match_boxes
+from kerbsight_runtime.types.results import Detections
+
+MAX_BOXES = 100
+# The points for each measure. They were set together on YOLOX, NanoDet, FastestDet, YOLOv5 and YOLOv8.
+SCORE_POINTS = 17  # for the soft Dice distance of the scores, as a mean over the classes
+SCATTER_POINTS = 500  # for the square of the typical 1 - IoU of confident boxes
+SHIFT_POINTS = 30  # for the mean shift of each of the four sides, as a share of the box's size
+LOST_POINTS = 400  # for the share of boxes that is lost and not made up for by new ones, or the reverse
+LOST_BY_CHANCE = 0.005  # a share below this counts less than in proportion
+RARE_CLASS = 2  # a class counts in full once its squared scores sum to several times this
+MIN_SCATTER = 0.003  # keeps the logarithm finite
+MAX_SHIFT = 0.1  # a side that moves farther belongs to another candidate for the same object
+MIN_CONFIDENCE = 0.4
+
+
+def measure_boxes(first: Detections, second: Detections, floor: float) -> np.ndarray:
+    """One image's sums, in rows as `box_points` names them, with a column for each class.
+
+    A box weighs its score above the floor.
+    """
+    a, b, rows, columns, overlaps = match_boxes(first, second, max(floor, cut_score(first, MAX_BOXES)))
+    own, other = first.class_ids[: len(a)], second.class_ids[: len(b)]
+    count = 1 + max(own.max(initial=0), other.max(initial=0))
+    both = a[rows] * b[columns]
+    sizes = np.tile(first.xyxy[rows, 2:] - first.xyxy[rows, :2], 2)
+    shifts = np.clip((second.xyxy[columns] - first.xyxy[rows]) / np.maximum(sizes, 1), -MAX_SHIFT, MAX_SHIFT)
+    of_pairs = [
+        both,
+        both**2,
+        both**2 * np.log(1 - overlaps + MIN_SCATTER),
+        a[rows] ** 2 - b[columns] ** 2,
+        *(both * shifts.T),
+    ]
+    sums = [(own, a**2), (own, a**3), (other, b**2), *((own[rows], each) for each in of_pairs)]
+    return np.array([np.bincount(ids, values, count) for ids, values in sums], float)
+
+
+def box_points(sums: np.ndarray) -> np.ndarray:
+    """From `measure_boxes`' rows, each summed over the images once for each resample."""
+    by_class = sums[0] + sums[2]
+    weights = by_class + RARE_CLASS
+    scores = ratio(((by_class - 2 * sums[3]) / weights).sum(axis=-1), (by_class / weights).sum(axis=-1))
+    own, cubes, other, both, both_squared, log_scatter, paired_excess, *shifts = sums.sum(axis=-1)
+    scatter = np.nan_to_num(np.exp(ratio(log_scatter, both_squared)) - MIN_SCATTER)
+    shift = np.nan_to_num(ratio(np.abs(shifts).sum(axis=0), both))
+    lost = ratio(np.abs(own - other - paired_excess), own + other)
+    lost = lost**2 / (lost + LOST_BY_CHANCE)
+    # A detector that is surer of its boxes is right more often, and so has more to lose.
+    confidence = np.fmax(ratio(cubes, own), MIN_CONFIDENCE)
+    points = SCORE_POINTS * scores + SCATTER_POINTS * scatter**2 + SHIFT_POINTS * shift + LOST_POINTS * lost
+    return np.clip(confidence * points, 0, 100).round(9)
