@@ -2,8 +2,8 @@
 
 KERBSIGHT_DATA=... python benchmarks/gate.py FP32.onnx [FP32.onnx ...] [--keep DIR] [--list]
 
-Each exported detector or segmenter is quantised well and badly, and damaged on purpose. Every variant is gated
-without labels, and then scored against COCO's or CamVid's.
+Each exported detector or segmenter is quantised well and badly, and damaged on purpose. Every variant is
+gated without labels, and then scored against COCO's or CamVid's.
 """
 
 from __future__ import annotations
@@ -182,7 +182,8 @@ def main() -> None:
             print(
                 f"{path.stem}: {len(passed)} of {len(passed + stopped)} variants pass, and "
                 f"{sum(x > ALLOWANCE for x in passed)} of those lost over {ALLOWANCE} "
-                f"(at most {max(passed, default=0):.2f}); {sum(x < ALLOWANCE / 2 for x in stopped)} were stopped "
+                f"(at most {max(passed, default=0):.2f}); "
+                f"{sum(x < ALLOWANCE / 2 for x in stopped)} were stopped "
                 f"that lost under {ALLOWANCE / 2}",
                 flush=True,
             )

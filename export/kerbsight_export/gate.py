@@ -167,7 +167,7 @@ def estimate(name: str, loss: Callable[[np.ndarray], np.ndarray], images: int) -
 
 
 def decide(agreement: Estimate, labelled: Estimate | None, allowance: float, images: int) -> Verdict:
-    """Agreement decides only where the labels' estimate is within the allowance, and their interval is not."""
+    """Agreement decides only if the labels' estimate is within the allowance and their interval is not."""
     in_doubt = labelled is None or labelled.loss <= allowance < labelled.interval[1]
     deciding = labelled if labelled and not in_doubt else agreement
     verdict = Verdict("passed", deciding.metric, allowance, images, agreement, labelled)

@@ -64,7 +64,7 @@ def write_model(job: Job, draft: Draft, out: PathLike) -> dict[str, Any]:
 
 
 def median_times_ms(runners: Sequence[Runner], feeds: Tensors) -> list[float]:
-    """Of up to 50 runs each, or three for a slow network. They take turns, so that a load meets them alike."""
+    """Of up to 50 runs each, or three for a slow network. They take turns, so that load meets them alike."""
     rounds: list[list[float]] = []
     while len(rounds) < 3 or (len(rounds) < 50 and sum(map(sum, rounds)) < 0.3 * len(runners)):
         rounds.append([])

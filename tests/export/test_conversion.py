@@ -24,7 +24,8 @@ def export(tmp_path):
         ks.export(path, out := tmp_path / "out" / "model.onnx", preset=preset, **options)
         written = onnx.load(out)
         onnx.checker.check_model(written, full_check=True)
-        assert [(each.domain, each.version) for each in written.opset_import] == [("", 17)]
+        opset = 19 if options.get("precision") == "int8" else 17
+        assert [(each.domain, each.version) for each in written.opset_import] == [("", opset)]
         assert list(out.parent.iterdir()) == [out]
         model = ks.Model.load(out)
         assert all(min(spec.shape) > 0 for spec in (*model.runner.inputs, *model.runner.outputs))

@@ -62,7 +62,7 @@ def test_transformers_give_their_own_image_features_at_another_size():
         (vit, vit.vit(pixels, interpolate_pos_encoding=True).last_hidden_state[:, 0]),
         (clip, clip.get_image_features(pixels, interpolate_pos_encoding=True).pooler_output),
     ):
-        source, _ = HubModel(model, "made-up", ()).as_embedder(load_preset("osnet"))
+        source = HubModel(model, "made-up", ()).as_embedder(load_preset("osnet"))
         np.testing.assert_allclose(
             source.run({"pixel_values": pixels.numpy()})[0], expected.detach(), atol=1e-5
         )

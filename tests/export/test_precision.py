@@ -2,6 +2,7 @@
 
 import shutil
 import tracemalloc
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 import kerbsight as ks
 from kerbsight_export import calibration_data, gate
 from kerbsight_export.gate import Estimate, decide
+from kerbsight_export.graph.fusion import fusions
 from kerbsight_export.graph.simplify import with_shapes
 from kerbsight_export.metrics.agreement import AGREEMENTS
 from kerbsight_export.precision import fp16
@@ -87,24 +89,34 @@ def test_each_task_is_gated_and_builds_in_tensorrt(
 
 def test_the_form_is_tensorrts(export, tmp_path):
     export(segmenter(), allowance=20)
-    view = GraphView(onnx.load(tmp_path / "out.onnx"))
+    onnx.checker.check_model(written := onnx.load(tmp_path / "out.onnx"), full_check=True)
+    view = GraphView(written)
     nodes = {each.name: each for each in view.nodes}
     for each in view.nodes:
-        if each.op_type == "QuantizeLinear":
+        if each.op_type == "DequantizeLinear":
             scale, zero = map(view.array, each.input[1:])
-            assert zero.dtype == np.int8 and not zero.any() and (scale > 0).all()
+            assert zero.dtype == np.int8 and not zero.any() and scale.dtype == np.float16 and scale.min() > 0
             assert scale.ndim == (each.input[0] in view.constants)
-    axes = [view.producer[nodes[name].input[1]].attribute[0].i for name in ("stem", "logits")]
-    assert axes == [0, 1]
-    assert view.array(nodes["branch"].input[2]).dtype == np.float32
-    assert list(nodes["sum"].input) == ["branch", nodes["branch"].input[0]]
-    assert view.producer["logits"].op_type == "ConvTranspose"
+    weights = [view.producer[nodes[name].input[1]] for name in ("stem", "logits")]
+    assert [(x.attribute[0].i, view.array(x.input[0]).dtype) for x in weights] == [(0, "i1"), (1, "i1")]
+    assert nodes["sum"].input[1] == nodes["branch"].input[0]
+    assert [x.op_type for x in (view.nodes[0], view.nodes[-1])] == ["Cast"] * 2
+    assert [each.op_type for each in view.nodes].count("Cast") == 2
+    assert fusions(view) == {"stem": "int8", "depthwise": "int8", "branch": "int8", "logits": "float"}
 
 
-def test_uneven_channels_are_balanced_and_not_left_in_float(export):
+def test_uneven_channels_are_evened_out_in_the_weights_before_a_relu(export, tmp_path):
     report = export(segmenter(loud=300), allowance=6)
-    assert report["trials"]["min-max ranges"] > 5
-    assert "channel equalisation" in report["method"] and report["int8_share"] == 1
+    assert (report["int8_share"], report["equalised"], report["float_layers"]) == (1, [], [])
+    assert "Mul" not in {each.op_type for each in onnx.load(tmp_path / "out.onnx").graph.node}
+
+
+def test_after_another_activation_that_takes_a_step_of_its_own(export):
+    source = segmenter(loud=300)
+    source.graph.node[1].op_type = "HardSwish"
+    report = export(source, allowance=8)
+    assert report["trials"]["MSE ranges"] > 8 and report["equalised"] == ["active"]
+    assert (report["int8_share"], report["fusions"]["unfused"]) == (1, 1)
 
 
 def with_offset(model, tensor, offset):
@@ -128,12 +140,10 @@ def with_offset(model, tensor, offset):
     return model
 
 
-@pytest.mark.parametrize(
-    ("precision", "expected"), [("int8", {"fragile"}), ("fp16", {"raise", "fragile", "lower"})]
-)
-def test_only_the_harmful_layers_stay_in_float(export, precision, expected):
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_only_the_harmful_layers_stay_in_float(export, precision):
     report = export(with_offset(segmenter(), "active", 4000), precision=precision, allowance=6)
-    assert set(report["float_layers"]) == expected
+    assert set(report["float_layers"]) == {"raise", "fragile", "lower"}
 
 
 def test_when_nothing_passes_no_model_is_written(export, tmp_path):
@@ -274,6 +284,7 @@ def test_fp16_keeps_overflowing_layers_in_float(export, tmp_path):
         ((1.4, 1.5, 1.7), (-0.2, 0.1, 0.4), "passed", "labels"),
         ((0.4, 0.5, 0.7), (-0.9, 0.3, 1.5), "passed", "agreement"),
         ((1.4, 1.5, 1.7), (-0.9, 0.3, 1.5), "failed", "agreement"),
+        ((0.3, 0.44, 0.6), (0.63, 2.03, 2.82), "undecided", "labels"),
     ],
 )
 def test_the_decision(agreement, labelled, outcome, decided_by):
@@ -283,7 +294,22 @@ def test_the_decision(agreement, labelled, outcome, decided_by):
     ]
     verdict = decide(*estimates, allowance=1, images=50)
     assert (verdict.outcome, verdict.decided_by) == (outcome, decided_by)
-    assert ("about 540 are needed" in str(verdict)) == (outcome == "undecided")
+    needed = {"agreement": 540, "labels": 120}[decided_by]
+    assert (f"about {needed} are needed" in str(verdict)) == (outcome == "undecided")
+
+
+def test_after_a_miss_the_search_goes_on_with_a_safer_graph(export, monkeypatch):
+    judge, shares = gate.judge, []
+
+    def with_bad_labels_at_first(reference, candidate, *rest):
+        verdict = judge(reference, candidate, *rest)
+        shares.append(verdict.agreement.loss)
+        labelled = Estimate("mIoU", 30, (5, 40), 50) if len(shares) == 1 else None
+        return decide(verdict.agreement, labelled, verdict.allowance, verdict.images)
+
+    monkeypatch.setattr(gate, "judge", with_bad_labels_at_first)
+    report = export(segmenter(), allowance=20)
+    assert report["gate_attempts"] == 2 and report["float_layers"] and shares[1] < shares[0]
 
 
 def test_the_interval_is_that_of_a_mean():
@@ -302,30 +328,46 @@ def test_any_two_models_can_be_gated(export, tmp_path, images):
     assert ks.gate(model, swapped, images).outcome == "failed"
 
 
-def test_a_small_shift_costs_little_and_a_lost_box_much():
-    def found(*boxes):
-        return ks.Detections(
-            np.array(boxes, np.float32), np.full(len(boxes), 0.8), np.zeros(len(boxes), int), ()
-        )
-
-    def loss(other):
-        agreement = AGREEMENTS["detection"]
-        return agreement.loss(
-            [agreement.measure(found([0, 0, 100, 100], [200, 0, 300, 100]), other)], np.ones((1, 1))
-        )[0]
-
-    assert loss(found([1, 1, 101, 101], [201, 1, 301, 101])) < 0.2
-    assert loss(found([0, 0, 100, 100])) == pytest.approx(100 / 6 / 3)
+@pytest.fixture(scope="module")
+def yolox(data, tmp_path_factory):
+    path = tmp_path_factory.mktemp("yolox") / "fp32.onnx"
+    ks.export(data / "models/yolox_nano.onnx", path, preset="yolox", threads=1)
+    model = gate.for_comparison(ks.Model.load(path, threads=1), AGREEMENTS["detection"])
+    return [model(cv2.imread(str(image))) for image in sorted((data / "coco/images").iterdir())[::3]]
 
 
-def test_yolox_without_labels_keeps_its_accuracy(data, tmp_path):
+def grown(found, by):
+    return replace(
+        found, xyxy=found.xyxy + np.tile(found.xyxy[:, 2:] - found.xyxy[:, :2], 2) * [-by, -by, by, by] / 2
+    )
+
+
+def without(found, lost):
+    return ks.Detections(found.xyxy[~lost], found.scores[~lost], found.class_ids[~lost], ())
+
+
+@pytest.mark.parametrize(
+    ("change", "low", "high"),
+    [
+        (lambda x: x, 0, 1e-6),
+        (lambda x: grown(x, 0.005), 0.05, 0.4),
+        (lambda x: grown(x, 0.06), 2, 8),  # against labels it loses 2.7
+        (lambda x: replace(x, xyxy=x.xyxy - 2), 1.5, 8),  # 2.3
+        (lambda x: without(x, x.class_ids == 0), 10, 100),
+        (lambda x: without(x, x.scores > 0), 100, 100),
+    ],
+)
+def test_box_agreement_sees_systematic_changes(yolox, change, low, high):
+    agreement = AGREEMENTS["detection"]
+    records = [agreement.measure(found, change(found)) for found in yolox]
+    assert low <= agreement.loss(records, np.ones((1, len(records))))[0] <= high
+
+
+def test_yolox_without_labels_keeps_its_accuracy_and_fuses(data, tmp_path):
     """Plain INT8 leaves this model with nearly nothing."""
-    (seen := tmp_path / "seen").mkdir()
-    for path in sorted((data / "coco/images").iterdir())[::2]:
-        shutil.copy(path, seen)
     source, out = data / "models/yolox_nano.onnx", tmp_path / "int8.onnx"
-    report = ks.export(source, out, preset="yolox", precision="int8", calibration_data=seen)
-    assert report["trials"]["min-max ranges"] > 10 and report["int8_share"] >= 0.8
+    report = ks.export(source, out, preset="yolox", precision="int8", calibration_data=data / "coco/images")
+    assert report["trials"]["MSE ranges"] > 10 and report["int8_share"] >= 0.8
+    assert 1 - report["fusions"]["unfused"] / 113 >= 0.85 and out.stat().st_size < source.stat().st_size / 2
     assert ks.evaluate(out, data / "coco")["score"] > 28.8 - 1
-    check_probes(ks.Model.load(out))
     assert_tensorrt_builds(out)

@@ -137,6 +137,43 @@ def test_an_archive_runs_no_code(net, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_size_that_the_network_cannot_take_is_named_with_the_nearest(tmp_path):
+    module = torch.nn.Sequential(torch.nn.PixelUnshuffle(16), torch.nn.Conv2d(768, 3, 1))
+    with pytest.raises(ks.InputError, match=r"cannot take 100x75; the nearest that it can is --size 96x80$"):
+        ks.export(module, tmp_path / "out.onnx", preset="segformer", size=(100, 75))
+
+
+def test_torchvisions_ssdlite_gives_its_own_boxes(tmp_path):
+    detection = library("torchvision.models.detection")
+    torch.manual_seed(0)
+    network = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=4, score_thresh=0.01)
+    image = picture(0, (320, 320))
+    tensor = torch.tensor(image[..., ::-1] / 255, dtype=torch.float32).permute(2, 0, 1)
+    for layer in network.modules():
+        layer.momentum = 1  # so that one batch gives the batch norms statistics, and the layers a signal
+    features = network.backbone(2 * torch.stack([tensor, tensor.flip(1), tensor.flip(2), 1 - tensor]) - 1)
+    network.head(list(features.values()))
+    network.eval()
+    network.score_thresh = least = float(network([tensor])[0]["scores"][10].detach()) + 1e-4
+    theirs = network([tensor])[0]
+    assert ks.export(network, tmp_path / "out.onnx")["preset"] == "ssd"
+    found = ks.Model.load(tmp_path / "out.onnx").but(min_score=least)(image)
+    np.testing.assert_array_equal(found.class_ids, theirs["labels"])
+    np.testing.assert_allclose(found.xyxy, theirs["boxes"].detach(), atol=0.05)
+    assert len(found) > 5
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_a_failed_trace_prints_no_graph(tmp_path, capfd):
+    with pytest.raises(ks.InputError, match="cannot trace it"):
+        ks.export(Branching(), tmp_path / "out.onnx", preset="raw", inputs=["x:1x3x4x4"])
+    assert capfd.readouterr() == ("", "")
+
+
 class Spectrum(torch.nn.Module):
     def forward(self, x):
         return torch.linalg.eigvalsh(x)

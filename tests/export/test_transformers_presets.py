@@ -68,13 +68,53 @@ def test_segformer_from_a_folder(tmp_path):
     )
     network = transformers.SegformerForSemanticSegmentation(config).eval()
     network.save_pretrained(tmp_path)
-    ks.export(f"hf:{tmp_path}", tmp_path / "out.onnx", preset="segformer", size=(256, 128))
-    model, theirs = ks.Model.load(tmp_path / "out.onnx"), processor("Segformer")
+    theirs = processor("Segformer", image_mean=[0.2, 0.5, 0.7], image_std=[0.5, 0.4, 0.3])
+    theirs.save_pretrained(tmp_path)
+    report = ks.export(f"hf:{tmp_path}", tmp_path / "out.onnx")
+    assert (report["preset"], report["taken"]["mean"]) == ("segformer", [0.2, 0.5, 0.7])
+    model = ks.Model.load(tmp_path / "out.onnx")
     assert_same_input(model, theirs)
     outputs = network(torch.tensor(model.prepare(FRAME)[0]["pixel_values"]))
     expected, mask = theirs.post_process_semantic_segmentation(outputs, [(90, 200)])[0].numpy(), model(FRAME)
     assert mask.class_names == ("road", "sidewalk", "sky") and len(np.unique(expected)) > 1
     assert (mask.labels != expected).mean() < 1e-3
+
+
+def small_detector(family):
+    if family == "RfDetr":
+        layers = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 16}
+        backbone = transformers.RfDetrDinov2Config(
+            **layers, image_size=128, num_windows=2, out_indices=[1, 2]
+        )
+        sizes = {"decoder_self_attention_heads": 2, "decoder_cross_attention_heads": 2, "group_detr": 1}
+    else:
+        stages = {"hidden_sizes": [8, 16, 16, 16], "depths": [1] * 4, "out_indices": [2, 3, 4]}
+        backbone = transformers.RTDetrResNetConfig(embedding_size=8, layer_type="basic", **stages)
+        sizes = {"encoder_in_channels": [16] * 3, "decoder_in_channels": [32] * 3, "encoder_hidden_dim": 32}
+    sizes |= {"d_model": 32, "decoder_ffn_dim": 32, "decoder_layers": 2, "num_queries": 20, "num_labels": 5}
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(backbone_config=backbone, **sizes)
+    network = getattr(transformers, f"{family}ForObjectDetection")(config)
+    for weight in network.parameters():  # as they start, all queries are alike
+        weight.data += 0.1 * torch.randn_like(weight)
+    return network.eval()
+
+
+@pytest.mark.parametrize(
+    ("family", "images"), [("RTDetrV2", "RTDetr"), ("DFine", "RTDetr"), ("RfDetr", "RfDetr")]
+)
+def test_a_real_graph_needs_no_option(tmp_path, family, images):
+    network, theirs = small_detector(family), getattr(transformers, f"{images}ImageProcessor")(size=SIZE)
+    for part in (network, theirs):
+        part.save_pretrained(tmp_path)
+    ks.export(f"hf:{tmp_path}", tmp_path / "out.onnx")
+    model = ks.Model.load(tmp_path / "out.onnx").but(min_score=0, max_detections=10)
+    assert_same_input(model, theirs)
+    with torch.no_grad():
+        outputs = network(torch.tensor(model.prepare(FRAME)[0]["pixel_values"]))
+    found = model(FRAME)
+    least = float(found.scores[-1]) - 1e-5
+    assert_same_boxes(found, theirs.post_process_object_detection(outputs, least, [(90, 200)])[0])
 
 
 def test_pidnet_aligns_corners_as_torch_does():

@@ -151,13 +151,55 @@ def test_the_builders_cause_reaches_the_user(bench, path):
 def test_each_layer_keeps_the_precision_that_it_was_gated_in(bench, tmp_path, int8):
     mixed = fp16.to_half(GraphView(segmenter()), {"stem", "active", "logits"})
     for path in (exported(segmenter(), tmp_path / "a.onnx"), exported(mixed, tmp_path / "b.onnx"), int8):
-        ks.build(path)
+        ks.build(path, compare=False)
     flags = [each.config._flags - {"TF32"} for each in bench.builds]
     if sys.modules["tensorrt"].__version__ == "8.6.1":
-        assert flags == [set(), {"FP16", "OBEY_PRECISION_CONSTRAINTS"}, {"INT8"}]
-        assert bench.builds[1].pinned == {"depthwise", "branch", "sum"}
+        assert flags == [
+            set(),
+            {"FP16", "OBEY_PRECISION_CONSTRAINTS"},
+            {"INT8", "FP16", "OBEY_PRECISION_CONSTRAINTS"},
+        ]
+        assert bench.builds[1].pinned == {"depthwise", "branch", "sum"} and not bench.builds[2].pinned
     else:
         assert flags == [set()] * 3 and all(each.typed for each in bench.builds)
+
+
+@every_version
+@pytest.mark.parametrize(("slow", "use"), [("int8", "fp16"), ("float", "int8")])
+def test_int8_is_timed_against_fp16(bench, int8, slow, use):
+    bench.extra_seconds = {slow: 0.05}
+    assert ks.build(int8)["against_fp16"]["use"] == use and len(bench.builds) == 2
+    assert ks.Model.load(int8).metadata.precision == "int8" and len(bench.builds) == 2
+
+
+PLUGIN = """#include <stdio.h>
+__attribute__((constructor)) static void mark(void) { fclose(fopen(MARK, "w")); }
+void getCreators(void) {}
+"""
+
+
+def test_tensorrts_plugins_and_the_users_own(bench, path, tmp_path, monkeypatch, program):
+    for name in "ab":
+        words = ["-shared", "-fPIC", f'-DMARK="{tmp_path}/{name}"', "-xc", "-", "-o", tmp_path / f"{name}.so"]
+        subprocess.run([program("gcc"), *words], input=PLUGIN, text=True, check=True)
+    ks.build(path, plugins=[tmp_path / "a.so"])
+    assert bench.plugins and (tmp_path / "a").exists()
+    later = use_stand_in(monkeypatch, VERSIONS[1])  # as in another process
+    monkeypatch.setenv("KERBSIGHT_TENSORRT_PLUGINS", str(tmp_path / "b.so"))
+    ks.Model.load(path)
+    assert later.plugins and not later.builds
+    assert [Path(each).name for each in later.plugin_libraries] == ["b.so", "a.so"]
+    with pytest.raises(ks.InputError, match=r"absent\.so: cannot be loaded as a TensorRT plugin"):
+        ks.build(path, plugins=[tmp_path / "absent.so"])
+
+
+def test_where_onnx_runtime_would_abort_the_reference_is_an_engine(bench, int8, images, monkeypatch):
+    expected = ks.build(int8, data=images)["gate"]
+    for module in ("kerbsight.tools.building", "kerbsight_runtime.models.runners.libraries"):
+        monkeypatch.setattr(f"{module}.onnx_runtime_missing", lambda: "cores are offline")
+    found = ks.build(int8, data=images)["gate"]
+    assert (found["reference_backend"], expected["reference_backend"]) == ("tensorrt", "cpu")
+    assert found["agreement"] == expected["agreement"] and "TF32" not in bench.builds[-1].config._flags
 
 
 def test_progress_is_shown_and_an_interrupt_cancels_the_build(bench, path, cache):

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -22,18 +23,26 @@ from kerbsight import __main__ as command_line
 from kerbsight.profiling.job import Job
 from kerbsight.profiling.looped import Looped
 from kerbsight.profiling.profiled_pipeline import ProfiledPipeline
-from kerbsight.profiling.records import Figures, Point, Stage
+from kerbsight.profiling.records import CpuUse, Figures, Layer, Point, Stage
+from kerbsight.profiling.session import bottleneck_of
 from kerbsight.profiling.sweeping import rank_points
 from kerbsight_runtime.base import board
+from kerbsight_runtime.base.files import write_bytes
 from kerbsight_runtime.mapping.fusion import Fusion
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.profiling import monitor
+from kerbsight_runtime.profiling.usage import Contention, Usage, contention
 from kerbsight_runtime.sources import make_source
 from onnx_models import graph, node, picture, picture_folder, saved, segmenter
 from tegra import fake_tegrastats, write_sysfs
 
 FEW = {"frames": 8, "warmup": 2}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERBSIGHT_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -319,7 +328,7 @@ def test_compare(quick, command, tmp_path):
     rng = np.random.default_rng(0)
     for name, ms in {"old": 20, "same": 20, "slow": 24, "fast": 16}.items():
         machine = quick.machine.model_copy(update={"board": "Orin" if name == "fast" else "PC"})
-        with_total(quick, rng.normal(ms, 1, 300), machine=machine).save(tmp_path / name)
+        with_total(quick, rng.normal(ms, 1, 300), machine=machine, cpu=None).save(tmp_path / name)
     baselines = [
         word for name in ("old/profile.json", "same", "slow") for word in ("--compare", tmp_path / name)
     ]
@@ -327,8 +336,10 @@ def test_compare(quick, command, tmp_path):
     verdicts = [{each["verdict"] for each in x["differences"]} for x in comparisons]
     assert verdicts == [{"within noise"}, {"slower"}, {"faster"}]
     assert [each["unlike"] for each in comparisons] == [[], [], ["board: PC, then Orin"]]
-    status, _, error = command(tmp_path / "fast", *baselines, "--out", tmp_path / "old")
-    assert status == 2 and "would be lost" in error
+    before = (tmp_path / "old/profile.json").read_bytes()
+    assert command(tmp_path / "fast", *baselines, "--out", tmp_path / "old")[0] == 0
+    assert (tmp_path / "old/profile.1.json").read_bytes() == before
+    assert len(list((tmp_path / "old").iterdir())) == 6
 
     differences = ks.profile(time.sleep, 0.05, compare=quick, **FEW).comparisons[0].differences
     assert [each.verdict for each in differences[:3]] == ["slower", "cannot tell", "cannot tell"]
@@ -379,6 +390,9 @@ def test_a_sweep_scores_each_point_as_evaluate_does(command, tmp_path):
         and sweep["chosen"] in (2, 3)
         and (tmp_path / "sweep.html").read_text().count("<circle") == 4
     )
+    kept = tmp_path / "sweep.models"
+    assert sweep["models_folder"] == str(kept) and not list((tmp_path / "cache/sweeps").iterdir())
+    assert ks.evaluate(kept / sweep["points"][0]["file"], data)["score"] == small
     assert command(tmp_path / "full.onnx", "--sweep", "threads=1", "--budget-ms", 1e-6)[0] == 3
 
 
@@ -388,7 +402,7 @@ def test_a_point_that_the_gate_refuses_is_listed(tmp_path, monkeypatch):
     def export(source, out, precision, **options):
         if precision == "int8":
             raise ks.GateError("3 points lost")
-        out.write_bytes(Path(source).read_bytes())
+        write_bytes(out, Path(source).read_bytes())
 
     monkeypatch.setattr("kerbsight.profiling.sweeping.export", export)
     data = labelled_pictures(tmp_path / "data", ks.Model.load(path))
@@ -447,3 +461,57 @@ def test_bad_input(command, robot, quick, tmp_path, monkeypatch, words, message)
         Path(name).write_text(text)
     status, out, error = command(*words.split())
     assert (status, out) == (2, "") and message in error.splitlines()[-1]
+
+
+def test_a_busy_machine_is_noticed_and_cpu_time_is_not_fooled():
+    def work():
+        end = time.thread_time() + 0.02
+        while time.thread_time() < end:
+            pass
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                profile = ks.profile(work, frames=20, warmup=2)
+            finally:
+                other.kill()
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert profile.cpu.busy and profile.cpu.waited_ms > 2 and "machine was BUSY" in str(profile)
+    assert 20 <= profile.cpu.cpu_ms < 0.9 * profile.total.median_ms
+
+
+def test_our_own_threads_waiting_for_each_other_are_no_busy_machine():
+    cores = len(os.sched_getaffinity(0))
+    samples = [Usage(0, 0, 0, 0, {"1": 5}), Usage(10**9, cores, cores, 0, {"1": 6, "2": 1})]
+    assert contention(samples, 1, 10**9 - 1) == Contention(0, 2 / cores, False)
+
+
+def test_on_a_busy_machine_cpu_time_gives_the_verdict_which_leads_the_page(quick, tmp_path):
+    def run(wall_ms, cpu_ms, layer_ms):
+        load = CpuUse(cpu_ms=cpu_ms, waited_ms=wall_ms - cpu_ms, other_cores=2, busy=wall_ms > cpu_ms)
+        layers = [Layer(model="m", name=x, operator="Conv", median_ms=ms) for x, ms in layer_ms.items()]
+        return with_total(quick, [wall_ms] * 300, cpu=load, layers=layers)
+
+    large, small = run(10, 10, {"a": 2, "b": 7, "c": 1}), run(16, 5, {"a": 2, "b": 3})
+    profile = ks.profile(small, compare=large)
+    (comparison,) = profile.comparisons
+    assert [x.verdict for x in comparison.differences[:4]] == ["cannot tell"] * 3 + ["faster"]
+    assert [(x.name, x.ms) for x in comparison.layers] == [("b", 3), ("c", None)]
+    first = profile.save(tmp_path)[1].read_text().split("<section")[1]
+    assert "is faster than" in first and "CPU time 5.00 ms against 10.00" in first and "Layers that" in first
+    points = [
+        Point(precision=None, size=None, threads=1, score=1, cpu=x.cpu, latency=x.total)
+        for x in (large, small)
+    ]
+    rank_points(points, higher_is_better=True, by_cpu_time=True)
+    assert [point.best for point in points] == [False, True]
+
+
+def test_a_wait_can_be_the_longest_hold_up():
+    samples_ms = {"stereo": [10] * 8 + [12], "queue serial": [0.1] * 8 + [30]}
+    found = [Stage.of(name, "path", range(9), ms) for name, ms in samples_ms.items()]
+    neck = bottleneck_of(found, 9, period_ms=100)
+    assert (neck.stage, neck.tail_stage) == ("stereo", "queue serial")

@@ -46,7 +46,7 @@ def _mean_ratio(sums: np.ndarray, scale: float = 1) -> np.ndarray:
 
 
 def _faint_boxes(first: Detections, second: Detections) -> np.ndarray:
-    """Where there may be no object, which of several candidates wins says nothing. So this is a Dice distance."""
+    """A plain Dice distance, since faint boxes are no objects whose shifts would mean anything."""
     return np.array(box_difference(first, second, cut_score(first, MAX_BOXES)))[:, None]
 
 

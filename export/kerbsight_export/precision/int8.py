@@ -24,7 +24,7 @@ from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
 from kerbsight_runtime.models.unsigned import largest_weight, lowest_values, zero_point
 
 ROUNDING_ROOM = 1.001  # a gain may be rounded up to FP16
-MAX_CHANNEL_GAIN = 64  # a channel that was quiet in calibration may not always be
+MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always be
 
 Tensor = tuple[str, int]  # its name, and the axis of its channels
 
@@ -49,7 +49,7 @@ class Quantiser:
     """Writes a graph for any choice of INT8 layers.
 
     Channel equalisation evens out a tensor's channels with a gain for each. Where the convolution before can
-    absorb the gains, that is free and always done. Elsewhere it takes a step of its own, and must be asked for.
+    absorb the gains, that is free and always done. Elsewhere it takes a step of its own, and is asked for.
     """
 
     def __init__(
@@ -62,12 +62,7 @@ class Quantiser:
         origins = [x for group in placement.groups if placement.has_channels(group) for x in group.origins]
         absorbers = {name: placement.absorber(name) for name in origins}
         self._absorbed = {node.name: name for name, node in absorbers.items() if node}  # by convolution
-        with_skips = {
-            placement.group_of[skip] for skip, _ in placement.skips.values()
-        }  # a sum undoes no gain
-        self.unequalised = [
-            x for x in origins if not absorbers[x] and placement.group_of[x] not in with_skips
-        ]
+        self.unequalised = [name for name, node in absorbers.items() if not node]
         self._scaling = functools.cache(self._plan_group)
         self._rounded = functools.cache(self._round_layer)
 
@@ -211,7 +206,8 @@ class Quantiser:
             skip, branch = placement.skips.get(node.name, ("", ""))
             if node.name in self._layers:
                 self._write_layer(writer, self._layers[node.name], rounded, node.name in chosen, equalised)
-            elif branch in chosen:
+            elif branch in chosen and placement.group_of[skip].origins.keys().isdisjoint(equalised):
+                # A sum cannot undo a gain, so an equalised skip is added in float.
                 writer.copy(node, [rounded[skip] if name == skip else name for name in node.input])
             else:
                 writer.copy(node)

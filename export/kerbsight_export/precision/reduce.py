@@ -46,7 +46,8 @@ def check_int8_share(view: GraphView, name: str) -> None:
 def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Iterator[Reduced]:
     """The search's images join the calibration only afterwards, so that it sees what clipping costs."""
     calibration = [x for x in samples if x not in search.samples]
-    wide = _in_fp32(view, search) | set(fp16.out_of_range(view, _feeds(calibration, search), search.threads))
+    halved = next(to_fp16(view, calibration, search))  # what FP16 cannot hold, INT8 cannot either
+    wide = _in_fp32(view, search).union(halved.float_layers)
     layers = {name: layer for name, layer in find_layers(view).items() if name not in wide}
     placement = Placement(view, layers)
     early = measured_tensors(view, placement)
@@ -76,7 +77,8 @@ def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Itera
     for repairs, plain_loss in search.choices(lambda chosen: write(trial, chosen), rank):
         trials = {f"{name} ranges, all equalised": loss for name, loss in losses.items()}
         graph = fp16.with_fp16_around(write(quantiser, repairs), wide)
-        kept, equalised = named(repairs, "float"), named(repairs, "equalise")
+        kept = halved.float_layers + named(repairs, "float")
+        equalised = named(repairs, "equalise")
         yield Reduced(graph, f"{best} ranges", kept, trials | {f"{best} ranges": plain_loss}, equalised)
 
 

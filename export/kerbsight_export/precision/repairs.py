@@ -50,7 +50,8 @@ def int8_repairs(
         origins = tuple(name for name in group.origins if name in quantiser.unequalised)
         removed = quantiser.equalisation_benefit(group, origins) if origins else 0
         if removed:
-            equalise = Repair("equalise", origins, len(origins) * one_fusion)
+            skips = sum(placement.group_of[skip] is group for skip, _ in placement.skips.values())
+            equalise = Repair("equalise", origins, (len(origins) + 2 * skips) * one_fusion)
             benefits[equalise] = removed * sum(sensitivity[name] for name in layers)
         for name in layers:
             cost = max((1 + len(group.origins) / 2) * one_fusion, work[name] / total / CHEAP_WORK)

@@ -7,10 +7,12 @@ import contextlib
 import inspect
 import io
 import logging
+import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -94,7 +96,9 @@ class TorchModule:
 
     def to_onnx(self, example: Tensors) -> onnx.ModelProto:
         names: dict[str, Any] = {"input_names": list(example), "output_names": list(self._outputs(example))}
-        with quiet(), torch.no_grad():
+        # transformers' checks of shapes have passed in that run, and have no ONNX form.
+        unchecked = mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1")
+        with quiet(), unchecked, torch.no_grad():
             try:
                 program = torch.export.export(_Flat(self._module), self._arguments(example), strict=False)
             except Exception as error:
@@ -140,7 +144,9 @@ def _conversion_failure(error: BaseException, program: ExportedProgram) -> str:
     if not (failed := re.search(r"translating node %(\w+) .*?target=([\w.]+)", text)):
         return f"cannot be converted to ONNX: {first_line(causes[-1])}"
     operator = failed[2].removeprefix("torch.ops.")
-    nodes = [*program.graph.nodes, *program.run_decompositions().graph.nodes]
+    nodes = list(program.graph.nodes)
+    with contextlib.suppress(Exception):  # it only helps to name the layer
+        nodes += program.run_decompositions().graph.nodes
     node = next((x for x in nodes if str(x.target) == operator), None)
     layer = _layer([path for path, _ in node.meta.get("nn_module_stack", {}).values()]) if node else failed[1]
     return f"operator {operator} in layer {layer!r} has no ONNX form"

@@ -74,7 +74,7 @@ def open_checkpoint(path: Path) -> TorchModule | None:
 
 @contextmanager
 def _ultralytics(path: Path) -> Iterator[None]:
-    """Its import would look for the internet, store a machine id, and change OpenCV's and NumPy's settings."""
+    """Its import would look for the internet, store a machine id and change OpenCV's and NumPy's settings."""
     threads = cv2.getNumThreads()
     with tempfile.TemporaryDirectory() as folder, np.printoptions():
         offline = {

@@ -1,4 +1,4 @@
-"""What Ultralytics and YOLOv5 write into an ONNX file. The values are Python literals, which are only parsed."""
+"""What Ultralytics and YOLOv5 write into an ONNX file. Its Python literals are only parsed."""
 
 from __future__ import annotations
 

@@ -17,8 +17,8 @@ def render_page(report: Record) -> str:
     assert isinstance(report, ProfileRecord | SweepRecord)
     if isinstance(report, ProfileRecord):
         texts = {x: wording.figure_text(report.total, x) for x in wording.FIGURES}
-        if report.load:
-            texts[CPU_TIME] = wording.ms_text(report.load.cpu_ms)
+        if report.cpu:
+            texts[CPU_TIME] = wording.ms_text(report.cpu.cpu_ms)
         figures = _facts([(x, text + " ms" * text[-1].isdigit()) for x, text in texts.items()], "figures")
         figures = "" if report.comparisons else figures  # the verdict leads
         word, sections = "Profile", _profile(report)

@@ -130,7 +130,7 @@ class Sensors(Record):
     series: dict[str, list[tuple[Moment, float]]]
 
 
-class Load(Record):
+class CpuUse(Record):
     """The processor's use while it was measured."""
 
     cpu_ms: Ms  # of all this process's threads: the median for a call, and the mean for a scene
@@ -211,7 +211,7 @@ class ProfileRecord(Record):
     bottleneck: Bottleneck | None
     memory: Memory
     sensors: Sensors | None
-    load: Load | None = None
+    cpu: CpuUse | None = None
     travel: Travel | None = None
     budget: Budget | None = None
     comparisons: list[Comparison] = []
@@ -232,7 +232,7 @@ class Point(Record):
     score: float | None = None
     latency: Figures | None = None
     throttled: bool | None = None
-    load: Load | None = None
+    cpu: CpuUse | None = None
     file: str | None = None  # the exported model, in the sweep's `models_folder`
     best: bool = False  # no other point is both quicker and as accurate
     budget: Budget | None = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from kerbsight.profiling.job import Job
 from kerbsight.profiling.machine import describe_machine, summarise_sensors
-from kerbsight.profiling.records import Bottleneck, Load, Memory, Role, Stage
+from kerbsight.profiling.records import Bottleneck, CpuUse, Memory, Role, Stage
 from kerbsight.profiling.reports import Profile
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.base.trace import GPU, Trace
@@ -106,15 +106,15 @@ class Session:
             bottleneck=bottleneck_of(stages, scenes, 1000 / rate_hz),
             memory=memory,
             sensors=summarise_sensors(monitor, self.start_ns, self.end_ns, scenes),
-            load=self._load(mean=fields["kind"] == "pipeline"),
+            cpu=self._cpu_use(mean=fields["kind"] == "pipeline"),
             **fields,
         )
 
-    def _load(self, mean: bool) -> Load:
+    def _cpu_use(self, mean: bool) -> CpuUse:
         """Models run beside a loop at their own rates, so a scene's share of the CPU time is a mean."""
         found = contention(self._monitor.usage, self.start_ns, self.end_ns)
         cpu_ms = float((np.mean if mean else np.median)(self.cpu_ns)) / 1e6
-        return Load(
+        return CpuUse(
             cpu_ms=round(cpu_ms, 4),
             waited_ms=round(found.waiting * cpu_ms, 4),
             other_cores=round(found.other_cores, 2),

@@ -110,7 +110,7 @@ def sweep(
         raise GateError(f"no point of the sweep passed the gate: {points[0].refusal}")
     higher_is_better = scoring.get("task") != "stereo"
     on_cpu = all(run.models[0].backend == "cpu" for run in runs)
-    by_cpu_time = on_cpu and any(run.load and run.load.busy for run in runs)
+    by_cpu_time = on_cpu and any(run.cpu and run.cpu.busy for run in runs)
     return Sweep(
         name=name,
         created=runs[0].created,
@@ -133,8 +133,8 @@ def rank_points(points: Sequence[Point], higher_is_better: bool, by_cpu_time: bo
         index: (
             sign * (point.score or 0),
             -(
-                point.load.cpu_ms / (point.threads or 1)
-                if by_cpu_time and point.load
+                point.cpu.cpu_ms / (point.threads or 1)
+                if by_cpu_time and point.cpu
                 else point.latency.median_ms or 0
             ),
         )
@@ -180,7 +180,7 @@ def _measured(point: Point, run: Profile, name: str, budget_ms: float | None) ->
         score=point.score,
         latency=Figures(**run.total.model_dump(include=set(Figures.model_fields))),
         throttled=run.sensors.throttled if run.sensors else None,
-        load=run.load,
+        cpu=run.cpu,
         file=point.file,
         budget=judge_budget(run, budget_ms) if budget_ms else None,
     )

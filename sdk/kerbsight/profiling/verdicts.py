@@ -53,12 +53,12 @@ def travel_of(profile: ProfileRecord, speed_mps: float) -> Travel:
 
 def compare(baseline: ProfileRecord, other: ProfileRecord, names: tuple[str, str]) -> Comparison:
     """The total by each percentile and by CPU time, and each stage that both have by its median."""
-    waits_ms = [x.load.waited_ms for x in (baseline, other) if x.load and x.load.busy]
+    waits_ms = [x.cpu.waited_ms for x in (baseline, other) if x.cpu and x.cpu.busy]
     total_ms = max(baseline.total.median_ms or 0, other.total.median_ms or 0, 1e-6)
     doubt = sum(waits_ms) / total_ms  # the share of a time that other programs may have caused
     differences = [_difference(baseline.total, other.total, figure, doubt) for figure in PERCENTS]
-    if baseline.load and other.load:
-        differences.append(_cpu_difference(baseline.load.cpu_ms, other.load.cpu_ms))
+    if baseline.cpu and other.cpu:
+        differences.append(_cpu_difference(baseline.cpu.cpu_ms, other.cpu.cpu_ms))
     before = {stage.name: stage for stage in baseline.stages}
     differences += [_difference(before[x.name], x, "median", doubt) for x in other.stages if x.name in before]
     return Comparison(

@@ -70,8 +70,8 @@ def stage_table(profile: ProfileRecord) -> Table:
         first = stage.warmup_ms[:1]
         start = "-" if not first else NEVER if first[0] is None else ms_text(first[0])
         rows.append([stage_label(stage), *(figure_text(stage, x) for x in FIGURES), str(stage.count), start])
-    if profile.load:
-        rows.append([CPU_TIME, ms_text(profile.load.cpu_ms), *["-"] * (len(FIGURES) + 1)])
+    if profile.cpu:
+        rows.append([CPU_TIME, ms_text(profile.cpu.cpu_ms), *["-"] * (len(FIGURES) + 1)])
     return Table(["ms", *FIGURES, "count", "first"], rows, minor=("p95", "jitter", "count", "first"))
 
 
@@ -145,11 +145,11 @@ def findings(profile: ProfileRecord) -> Iterator[str]:
         yield f"Budget of {budget.ms:g} ms {budget.outcome}: {budget.reason}."
     else:
         yield from (f"{failure[:1].upper()}{failure[1:]}." for failure in profile.failures)
-    if (load := profile.load) and load.busy:
+    if (load := profile.cpu) and load.busy:
         yield (
-            f"The machine was BUSY: other programs used {load.other_cores:.1f} of {profile.machine.cores} cores. "
-            f"Beside {ms_text(load.cpu_ms)} ms of CPU time, each frame waited {ms_text(load.waited_ms)} ms for a core, "
-            "so these times are too long. Measure again when it is idle."
+            f"The machine was BUSY: other programs used {load.other_cores:.1f} of {profile.machine.cores} "
+            f"cores. Beside {ms_text(load.cpu_ms)} ms of CPU time, each frame waited "
+            f"{ms_text(load.waited_ms)} ms for a core, so these times are too long. Measure again when idle."
         )
     if profile.fates:
         fates = ", ".join(
@@ -259,8 +259,8 @@ def sweep_table(sweep: SweepRecord) -> Table:
     for index, point in enumerate(sweep.points):
         figures = [figure_text(point.latency, x) if point.latency else "-" for x in FIGURES]
         marks = {"best": point.best, "chosen": index == sweep.chosen, "throttled": point.throttled}
-        marks["busy"] = point.load and point.load.busy
-        cpu = ms_text(point.load.cpu_ms) if point.load else "-"
+        marks["busy"] = point.cpu and point.cpu.busy
+        cpu = ms_text(point.cpu.cpu_ms) if point.cpu else "-"
         words = [word for word, holds in (marks | {"refused": point.refusal}).items() if holds]
         words += [f"budget {point.budget.outcome}"] if point.budget else []
         score = "-" if point.score is None else f"{point.score:.2f}"
@@ -276,7 +276,7 @@ def sweep_findings(sweep: SweepRecord) -> Iterator[str]:
     if budget := next((point.budget for point in sweep.points if point.budget), None):
         chosen = "none" if sweep.chosen is None else point_label(sweep.points[sweep.chosen])
         yield f"The most accurate within {budget.ms:g} ms: {chosen}."
-    if any(point.load and point.load.busy for point in sweep.points):
+    if any(point.cpu and point.cpu.busy for point in sweep.points):
         ranked = " Points are ranked by their CPU time for each thread." * sweep.ranked_by_cpu_time
         yield f"The machine was BUSY, so the wall times are too long.{ranked} Measure again when it is idle."
     if sweep.models_folder:

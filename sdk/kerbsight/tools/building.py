@@ -52,7 +52,7 @@ def build(
 
     `options` are `workspace_mb`, `optimisation_level` and `tf32`. With `data`, the engine must pass the gate
     against `reference`, the FP32 model, with the allowance that the export had. With `compare`, an INT8
-    engine is timed against the same network in FP16. `plugins` are libraries, which `Model.load` then loads too.
+    engine is timed against the same network in FP16. `Model.load` then loads the same `plugins`.
     """
     name = str(path)
     graph, metadata = read_exported(path)

@@ -15,7 +15,7 @@ from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.precisions import has_int8
 from kerbsight_runtime.models.preset import Record
 from kerbsight_runtime.models.runners.tensorrt.library import Library, TensorRtError
-from kerbsight_runtime.models.runners.tensorrt.version_8 import in_old_form
+from kerbsight_runtime.models.runners.tensorrt.version_8 import in_old_form, is_too_new
 
 Progress = Callable[[str, int, int], None]  # the step, how much of it is done, and of how much
 REPORT_INTERVAL_S = 0.25
@@ -72,7 +72,7 @@ class Build:
         typed = hasattr(flags, "STRONGLY_TYPED")
         network = builder.create_network(1 << int(flags.STRONGLY_TYPED if typed else flags.EXPLICIT_BATCH))
         parser = trt.OnnxParser(network, library.logger)  # it holds the weights until the build ends
-        parsed = in_old_form(graph) if has_int8(graph) and not typed else graph
+        parsed = in_old_form(graph) if not typed and is_too_new(graph) else graph
         serialised = parsed.SerializeToString()
         if not parser.parse(serialised):
             raise self._parse_error(parser, parsed)

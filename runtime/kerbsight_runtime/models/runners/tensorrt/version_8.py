@@ -5,9 +5,14 @@ from __future__ import annotations
 import onnx
 
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
-from kerbsight_runtime.models.precisions import dequantised, widen
+from kerbsight_runtime.models.precisions import dequantised, has_half, widen
 
 OPSET, IR_VERSION = 17, 8
+
+
+def is_too_new(model: onnx.ModelProto) -> bool:
+    """Whether it has the opset of an INT8 export, or of the FP16 graph that is timed beside one."""
+    return [each.version for each in model.opset_import] == [19] and has_half(model)
 
 
 def in_old_form(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -20,7 +25,11 @@ def in_old_form(model: onnx.ModelProto) -> onnx.ModelProto:
             axis = attribute(node, "axis")
             codes = writer.add("QuantizeLinear", [values, *node.input[1:]], f"{node.name}/codes", axis=axis)
             writer.copy(node, [codes, *node.input[1:]])
-        elif node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and node.input[1:]:
+        elif (
+            node.op_type.startswith("Reduce")
+            and node.op_type != "ReduceSum"
+            and node.input[-1] in view.constants
+        ):
             axes = onnx.helper.make_attribute("axes", view.array(node.input[1]).tolist())
             writer.copy(node, node.input[:1]).attribute.append(axes)
         else:
