@@ -154,7 +154,8 @@ def test_torchvisions_ssdlite_gives_its_own_boxes(tmp_path):
     features = network.backbone(2 * torch.stack([tensor, tensor.flip(1), tensor.flip(2), 1 - tensor]) - 1)
     network.head(list(features.values()))
     network.eval()
-    network.score_thresh = least = float(network([tensor])[0]["scores"][10].detach()) + 1e-4
+    scores = network([tensor])[0]["scores"].detach().numpy()[6:20]
+    network.score_thresh = least = float(scores[np.argmin(np.diff(scores)) :][:2].mean())  # in the widest gap
     theirs = network([tensor])[0]
     assert ks.export(network, tmp_path / "out.onnx")["preset"] == "ssd"
     found = ks.Model.load(tmp_path / "out.onnx").but(min_score=least)(image)

@@ -23,7 +23,7 @@ TINY = "pretrained=false", "input_size=[64,64]", "crop.size=null"
 SMALLER = {
     "train sidewalk-edge": "train sidewalk-edge --steps 3 --set validations=1 --set options."
     + " --set options.".join(TINY),
-    "--precision int8": "--precision int8 --allowance 100",
+    "--precision fp16": "--precision fp16 --allowance 100",
     "--frames 100": "--frames 2",
     "hf:nvidia/segformer-b0-finetuned-cityscapes-1024-1024": "hf:segformer",
     "1024x512": "64x32",

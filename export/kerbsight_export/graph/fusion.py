@@ -67,7 +67,8 @@ def _made_by(view: GraphView, tensor: str, operator: str) -> bool:
 def _fusion(view: GraphView, convolution: onnx.NodeProto) -> Fusion:
     if not all(_made_by(view, name, "DequantizeLinear") for name in convolution.input[:2]):
         return "unfused"
-    inside, readers = [convolution.output[0]], {}
+    inside = [convolution.output[0]]
+    readers: dict[str, onnx.NodeProto] = {}
     for tensor in inside:
         for node in view.consumers[tensor]:
             if _joins_epilogue(view, node, inside):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kerbsight_export.metrics import mean_of_known, ratio
-from kerbsight_export.metrics.box_agreement import MAX_BOXES, box_points, measure_boxes
+from kerbsight_export.metrics.box_agreement import MAX_BOXES, box_noise, box_points, measure_boxes
 from kerbsight_runtime.models.agreement import box_difference, cut_score, relative_error
 from kerbsight_runtime.types.results import Detections, Disparity, Segmentation
 
@@ -87,3 +87,5 @@ AGREEMENTS_ON_ANYTHING = AGREEMENTS | {
     "detection": Agreement("faint-box agreement", _faint_boxes, partial(_mean_ratio, scale=FAINT_SCALE)),
     "segmentation": replace(AGREEMENTS["segmentation"], measure=partial(_masks, skipped=None)),
 }
+# For ranking layers, whose parts must add up.
+AGREEMENTS_BY_LAYER = AGREEMENTS_ON_ANYTHING | {"detection": Agreement("box noise", box_noise, _mean_ratio)}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from kerbsight_export.metrics import ratio
-from kerbsight_runtime.models.agreement import cut_score, match_boxes
+from kerbsight_runtime.models.agreement import box_overlaps, cut_score, match_boxes
 from kerbsight_runtime.types.results import Detections
 
 MAX_BOXES = 100
@@ -61,3 +61,17 @@ def box_points(sums: np.ndarray) -> np.ndarray:
     confidence = np.fmax(ratio(cubes, own), MIN_CONFIDENCE)
     points = SCORE_POINTS * scores + SCATTER_POINTS * scatter**2 + SHIFT_POINTS * shift + LOST_POINTS * lost
     return np.clip(confidence * points, 0, 100).round(9)
+
+
+def box_noise(first: Detections, second: Detections) -> np.ndarray:
+    """The terms for scores and scatter alone, as a numerator and a denominator. Over layers, they add up.
+
+    It is for boxes that are not suppressed, so each is compared with its nearest, and none is used up.
+    """
+    weights = first.scores.astype(np.float64) ** 4
+    overlaps = box_overlaps(first.xyxy, second.xyxy) * (first.class_ids[:, None] == second.class_ids)
+    overlaps = np.pad(overlaps, ((0, 0), (0, 1)))  # so that a box may find none
+    scores = np.append(second.scores, 0)[overlaps.argmax(axis=1)]
+    rescored = (first.scores - scores) ** 2 / np.maximum(first.scores**2 + scores**2, 1e-12)
+    moved = np.minimum(1 - overlaps.max(axis=1), 2 * MAX_SHIFT) ** 2
+    return np.array([[weights @ (SCORE_POINTS * rescored + SCATTER_POINTS * moved)], [weights.sum()]])

@@ -70,7 +70,7 @@ class Quantiser:
         stats, importance = self._group_statistics(group), self._importance(group)
         gain, free = np.ones(group.channel_count), np.zeros(group.channel_count, bool)
         if not stats.peak.any():
-            return _Scaling(as_half(1 / LEVELS)[()], gain, largest_weight(LEVELS + 1))
+            return _Scaling(np.float32(as_half(1 / LEVELS)), gain, largest_weight(LEVELS + 1))
         for name, channels in group.origins.items():
             free[channels] = name in equalised or name in self._absorbed.values()
         if free.any():
@@ -78,7 +78,7 @@ class Quantiser:
             gain = self._even_gain(group, peak)
             level = (peak if free.all() else peak * ~free).max()
             gain = np.where(free, gain * level / (gain * peak)[free].max(), 1)
-        scale = as_half(self._estimate(stats, gain, importance) / LEVELS)[()]
+        scale = np.float32(as_half(self._estimate(stats, gain, importance) / LEVELS))
         lowest = min(
             self._floors.get(name, -math.inf)
             * (ROUNDING_ROOM * gain[channels].max() if name in equalised else 1)
@@ -186,7 +186,7 @@ class Quantiser:
                 moved = moved_inputs(node)
                 if (key := f"{node.name}/moved") not in copies:
                     copies[key] = copy = writer.copy(
-                        node, [*map(rounded.get, moved), *node.input[len(moved) :]]
+                        node, [*(rounded[x] for x in moved), *node.input[len(moved) :]]
                     )
                     copy.name, copy.output[:] = (
                         writer.fresh(key),

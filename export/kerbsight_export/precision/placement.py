@@ -141,7 +141,7 @@ class Placement:
             node = view.producer[tensor]
             if node.op_type in ("MaxPool", "Resize"):
                 source = numbers[node.input[0]]
-                corner = source[(..., *[slice(1)] * (source.ndim - 2))]
+                corner = _corner(source, 2)
                 if (source != corner).any() or source.shape[:2] != view.specs[tensor].shape[:2]:
                     return
                 numbers[tensor] = np.broadcast_to(corner, view.specs[tensor].shape)
@@ -150,7 +150,7 @@ class Placement:
                 numbers[tensor] = ReferenceEvaluator(node).run([tensor], feeds)[0]  # type: ignore[index]
         for tensor, values in numbers.items():
             rows = np.moveaxis(values, self.axis(tensor), 0) if values.ndim > 1 else values[None]
-            first = rows[(..., *[slice(1)] * (rows.ndim - 1))]
+            first = _corner(rows, 1)
             if (rows == first).all():
                 self.channels[tensor] = first.ravel()
 
@@ -188,3 +188,8 @@ class Placement:
             and tensor in self.group_of[tensor].moved
             and self._only_layers_read(tensor)
         )
+
+
+def _corner(values: np.ndarray, whole_axes: int) -> np.ndarray:
+    """The first value along each axis after these."""
+    return values[(slice(None),) * whole_axes + (slice(1),) * (values.ndim - whole_axes)]

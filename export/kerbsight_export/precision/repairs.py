@@ -11,7 +11,7 @@ from kerbsight_export.precision.placement import Placement
 
 Kind = Literal["float", "equalise"]
 # Repairs are cheap until they take this share of the work, or of the layers' fused kernels.
-CHEAP_WORK, CHEAP_FUSIONS = 0.2, 0.14
+CHEAP_WORK, CHEAP_FUSIONS = 0.2, 0.15
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 MAX_IMAGES = 32
 # Shares of the allowance. The rest is room for unseen images and for the verdict's interval.
 TARGET, TIGHT_TARGET = 0.5, 0.7
-WORTH_A_VERDICT = 3
+# The cheap repairs get a verdict up to these, as few images measure roughly, and labels may pass what
+# agreement would not.
+WORTH_A_VERDICT = {False: 1.5, True: 3}
 GLANCE = 8  # images that are enough to see that a graph is far off
 FAR_OFF = 2  # times the target
 
@@ -41,7 +43,7 @@ class Search:
     allowance: float
     threads: int | None
     progress: Progress
-    labelled: bool  # labels may pass a graph that agreement would not, so a quick one is worth a verdict
+    labelled: bool
     _expected: list[object] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -99,14 +101,12 @@ class Search:
             first = cheap
         elif loss(cheap) <= self.target:
             first = _shortest(cheap, lambda repairs: loss(repairs) <= self.target)
-        elif loss(cheap) <= self.allowance:
+        elif loss(cheap) <= WORTH_A_VERDICT[self.labelled] * self.allowance:
             first = cheap
         elif loss(ranked) <= TIGHT_TARGET * self.allowance:
             first = _shortest(ranked, lambda repairs: loss(repairs) <= TIGHT_TARGET * self.allowance)
         else:
             first = ranked
-        if self.labelled and len(first) > len(cheap) and loss(cheap) <= WORTH_A_VERDICT * self.allowance:
-            yield cheap, loss(())
         safer = [cheap, ranked[: 2 * max(len(first), len(cheap), 1)], ranked]
         for repairs in dict.fromkeys([first, *(each for each in safer if len(each) > len(first))]):
             if repairs or not plain:

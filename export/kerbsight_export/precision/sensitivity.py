@@ -1,7 +1,7 @@
 """Layer sensitivity: how much accuracy each layer loses when it alone is in low precision.
 
-Two measures count alike. The task's agreement knows what matters, but jumps about on a few images. The
-outputs' squared error is steady, but weighs all values the same.
+Two measures count. The task's agreement knows what matters, but jumps about on a few images. The
+outputs' squared error is steady, but weighs all values the same, so it counts less.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from kerbsight_export.datasets.dataset import Sample
-from kerbsight_export.metrics.agreement import AGREEMENTS_ON_ANYTHING
+from kerbsight_export.metrics.agreement import AGREEMENTS_BY_LAYER
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.progress import Progress, tracked
 from kerbsight_runtime.models.agreement import feeds_for, relative_error
@@ -26,6 +26,7 @@ MULTIPLY_ADDS = 2e12
 MIN_IMAGES, MAX_IMAGES = 4, 8
 MIN_TRIALS, MAX_TRIALS = 32, 160
 FIRST_RUNS = 8
+OUTPUT_ERROR_WEIGHT = 0.2
 HOPELESS = 100.0  # the loss of a graph whose outputs can't be decoded
 
 Write = Callable[[Collection[str]], onnx.ModelProto]  # the graph with these layers in low precision
@@ -42,7 +43,7 @@ class LayerSensitivity:
         work: Mapping[str, int],
     ) -> None:
         self._model = reference.but(nms_iou=None)
-        self._agreement = AGREEMENTS_ON_ANYTHING[reference.task]  # the layers' parts of this one add up
+        self._agreement = AGREEMENTS_BY_LAYER[reference.task]
         self._names = list(work)
         self._threads = threads
         runs = MULTIPLY_ADDS / max(sum(work.values()), 1)
@@ -59,6 +60,7 @@ class LayerSensitivity:
         first = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
         measured = {run: self._measure(write(run)) for run in tracked(first, "Trying layers", progress)}
         weights = 1 / np.maximum(np.percentile(list(measured.values()), 75, axis=0), 1e-12)
+        weights[1] *= OUTPUT_ERROR_WEIGHT
         sensitivity = {run: float(weights @ values) for run, values in measured.items()}
         for _ in tracked(range((self._trials - len(first)) // 2), "Ranking layers", progress):
             worst = max(

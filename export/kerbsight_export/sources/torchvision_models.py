@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,12 +23,11 @@ class _SsdRows(torch.nn.Module):
         self.ssd = ssd
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        from torchvision.models.detection.image_list import ImageList
-
         features = self.ssd.backbone(images)
         features = [features] if isinstance(features, torch.Tensor) else list(features.values())
         head = self.ssd.head(features)
-        (anchors,) = self.ssd.anchor_generator(ImageList(images, [tuple(images.shape[2:])]), features)
+        batch = SimpleNamespace(tensors=images, image_sizes=[tuple(images.shape[2:])])
+        (anchors,) = self.ssd.anchor_generator(batch, features)
         boxes = self.ssd.box_coder.decode_single(head["bbox_regression"][0], anchors)
         chances = head["cls_logits"][0].softmax(dim=1)
         background = torch.zeros_like(chances[:, :1])

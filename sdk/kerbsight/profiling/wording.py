@@ -259,7 +259,7 @@ def sweep_table(sweep: SweepRecord) -> Table:
     for index, point in enumerate(sweep.points):
         figures = [figure_text(point.latency, x) if point.latency else "-" for x in FIGURES]
         marks = {"best": point.best, "chosen": index == sweep.chosen, "throttled": point.throttled}
-        marks["busy"] = point.cpu and point.cpu.busy
+        marks["busy"] = bool(point.cpu and point.cpu.busy)
         cpu = ms_text(point.cpu.cpu_ms) if point.cpu else "-"
         words = [word for word, holds in (marks | {"refused": point.refusal}).items() if holds]
         words += [f"budget {point.budget.outcome}"] if point.budget else []
