@@ -1,8 +1,8 @@
 """INT8 export beside ONNX Runtime's quantize_static: accuracy, fused convolutions, size and CPU speed.
 
-KERBSIGHT_DATA=... python benchmarks/int8.py FP32.onnx [FP32.onnx ...] [--avx2] [--keep DIR]
+KERBSIGHT_DATA=... python benchmarks/int8.py FP32.onnx [FP32.onnx ...] [--avx2] [--labels] [--keep DIR]
 
-Each file is an exported detector or segmenter. It is exported again as INT8 with no labels, and scored on
+Each file is an exported detector or segmenter. It is exported again as INT8 and scored on
 COCO or CamVid images that neither calibration nor the search saw.
 """
 
@@ -52,11 +52,15 @@ def images_for(task: str, data: Path) -> tuple[Dataset, list[Sample], list[Sampl
     return val, spread(train.samples, 100), val.samples
 
 
-def export(source: Path, samples: list[Sample], out: Path) -> None:
+def export(source: Path, samples: list[Sample], out: Path, labelled: bool) -> None:
     """As a user would."""
     with tempfile.TemporaryDirectory() as images:
         for sample in samples:
-            shutil.copy(sample.paths[0], images)
+            path = sample.paths[0]
+            copies = {"val": path, "valannot": path.parent.with_name("trainannot") / f"{path.stem}.png"}
+            for folder, file in (copies if labelled else {"": path}).items():
+                Path(images, folder).mkdir(exist_ok=True)
+                shutil.copy(file, Path(images, folder))
         words = ["export", source, "--precision", "int8", "--calibration-data", images, "--threads", "1"]
         command = [sys.executable, "-m", "kerbsight", *words, "--out", out]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -74,11 +78,11 @@ class Feeds(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def accuracy(source: Path, ours: Path, peer: Path, data: Path) -> None:
+def accuracy(source: Path, ours: Path, peer: Path, data: Path, labels: bool) -> None:
     fp32 = Model.load(source, "cpu", 1)
     dataset, seen, unseen = images_for(fp32.task, data)
     if not ours.exists():
-        export(source, seen, ours)
+        export(source, seen, ours, labels and fp32.task == "segmentation")
     if not peer.exists():
         options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
         convolutions = ["Conv", "ConvTranspose"]
@@ -135,6 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--avx2", action="store_true", help="also time them with AVX-512 and VNNI hidden")
+    parser.add_argument("--labels", action="store_true", help="give a segmenter's export the labels too")
     parser.add_argument("--keep", type=Path, help="a folder for the INT8 files, which are then used again")
     parser.add_argument("--only-time", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -146,7 +151,7 @@ def main() -> None:
         for source in arguments.models:
             print(source.stem, flush=True)
             files = [source, folder / f"{source.stem}-int8.onnx", folder / f"{source.stem}-peer.onnx"]
-            accuracy(*files, Path(os.environ["KERBSIGHT_DATA"]))
+            accuracy(*files, Path(os.environ["KERBSIGHT_DATA"]), arguments.labels)
             speed(*files)
             if arguments.avx2:
                 speed_with_avx2_alone(files, folder)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -21,9 +22,11 @@ from kerbsight_export.precision.ranges import LEVELS
 from kerbsight_export.precision.statistics import Statistics
 from kerbsight_export.precision.weights import Layer, as_half, round_in_balance, weight_scales
 from kerbsight_runtime.models.graphs import GraphView, GraphWriter, attribute
+from kerbsight_runtime.models.runners import Tensors
 from kerbsight_runtime.models.unsigned import largest_weight, lowest_values, zero_point
 
 ROUNDING_ROOM = 1.001  # a gain may be rounded up to FP16
+MAX_AVERAGED = 1024  # values of one channel in one image
 MAX_CHANNEL_GAIN = 256  # a channel that was quiet in calibration may not always be
 
 Tensor = tuple[str, int]  # its name, and the axis of its channels
@@ -36,6 +39,12 @@ class _Scaling:
     scale: np.float32
     gain: np.ndarray  # for each of the group's channels
     largest_weight: int  # of the codes that multiply them
+
+
+class _Rounded(NamedTuple):
+    codes: np.ndarray  # shaped as a Layer's weights
+    scales: np.ndarray
+    bias: np.ndarray | None  # without the weights' mean error, where it can be corrected
 
 
 def measured_tensors(view: GraphView, placement: Placement) -> dict[Tensor, Statistics]:
@@ -145,19 +154,35 @@ class Quantiser:
         bias = self._bias(layer)
         return weights, None if bias is None else bias * outer
 
-    def _round_layer(self, name: str, before: _Scaling, after: _Scaling | None) -> tuple[np.ndarray, ...]:
-        """The codes, the scales and, if it can be corrected for the weights' mean error, the bias."""
+    def _round_layer(self, name: str, before: _Scaling, after: _Scaling | None) -> _Rounded:
         layer = self._layers[name]
         gain = self._gain(layer.data[0], before)
         weights, bias = self._float_layer(layer, gain, self._output_gain(name, after))
         largest = LEVELS if layer.depthwise else before.largest_weight
         scales = as_half(weight_scales(weights, largest))
-        codes = round_in_balance(weights / scales, largest)
-        rounded = (layer.stored(codes).astype(np.int8), scales.ravel())
-        if bias is None:
-            return rounded
-        drift = (codes * scales - weights) * layer.by_input(self._statistics[layer.data].mean * gain)
-        return (*rounded, (bias - drift.sum(axis=(2, 3)).ravel()).astype(np.float32))
+        codes = round_in_balance(weights / scales, largest).astype(np.int8)
+        if bias is not None:
+            bias = bias - layer.response(codes * scales - weights, self._statistics[layer.data].mean * gain)
+        return _Rounded(codes, scales, bias)
+
+    def mean_errors(
+        self, activations: Iterable[Tensors], equalised: Collection[str]
+    ) -> dict[Tensor, np.ndarray]:
+        """For each channel of each layer's input, how far rounding and clipping move it on average.
+
+        A channel that mostly rests at one value is always rounded the same way, which a bias can undo.
+        """
+        errors: dict[Tensor, list[np.ndarray]] = {layer.data: [] for layer in self._layers.values()}
+        for values in activations:
+            for (name, axis), found in errors.items():
+                scaling = self._scaling_of(name, equalised)
+                rows = np.moveaxis(values[name], axis, 0).reshape(values[name].shape[axis], -1)
+                gain = (self._gain(name, scaling) / scaling.scale).astype(np.float32)
+                steps = rows[:, :: rows.shape[1] // MAX_AVERAGED | 1] * gain[:, None]
+                found.append(
+                    (np.clip(np.round(steps), -LEVELS - 1, LEVELS) - steps).mean(axis=1) * scaling.scale
+                )
+        return {tensor: np.mean(found, axis=0) for tensor, found in errors.items()}
 
     def _output_gain(self, layer: str, after: _Scaling | None) -> np.ndarray:
         return self._gain(self._absorbed[layer], after) if after else np.ones(1)
@@ -171,7 +196,12 @@ class Quantiser:
             return np.zeros(layer.shape[layer.out_axis])
         return self._view.array(node.input[2]) if node.input[2] in self._view.constants else None
 
-    def write(self, chosen: Collection[str], equalised: Collection[str] = ()) -> onnx.ModelProto:
+    def write(
+        self,
+        chosen: Collection[str],
+        equalised: Collection[str] = (),
+        mean_errors: Mapping[Tensor, np.ndarray] | None = None,
+    ) -> onnx.ModelProto:
         """The graph with these layers in INT8, and a step of equalisation for these tensors.
 
         Each tensor is written in float and in INT8, and what nothing reads drops out.
@@ -204,8 +234,11 @@ class Quantiser:
                 quantise(value.name)
         for node in view.nodes:
             skip, branch = placement.skips.get(node.name, ("", ""))
-            if node.name in self._layers:
-                self._write_layer(writer, self._layers[node.name], rounded, node.name in chosen, equalised)
+            if (layer := self._layers.get(node.name)) and node.name in chosen:
+                error = mean_errors[layer.data] if mean_errors else None
+                self._write_int8(writer, layer, rounded[layer.data[0]], equalised, error)
+            elif layer:
+                self._write_float(writer, layer, equalised)
             elif branch in chosen and placement.group_of[skip].origins.keys().isdisjoint(equalised):
                 # A sum cannot undo a gain, so an equalised skip is added in float.
                 writer.copy(node, [rounded[skip] if name == skip else name for name in node.input])
@@ -216,34 +249,43 @@ class Quantiser:
                     quantise(tensor)
         return writer.finish()
 
-    def _write_layer(
+    def _scalings(self, layer: Layer, equalised: Collection[str]) -> tuple[_Scaling, _Scaling | None]:
+        """That of its input, and that of its output if it absorbs a gain."""
+        absorbed = self._absorbed.get(layer.node.name)
+        return self._scaling_of(layer.data[0], equalised), self._scaling_of(
+            absorbed, equalised
+        ) if absorbed else None
+
+    def _write_int8(
         self,
         writer: GraphWriter,
         layer: Layer,
-        rounded: Mapping[str, str],
-        in_int8: bool,
+        data: str,
         equalised: Collection[str],
+        mean_error: np.ndarray | None,
     ) -> None:
+        name = layer.node.name
+        codes, scales, bias = self._rounded(name, *self._scalings(layer, equalised))
+        if bias is not None and mean_error is not None:
+            bias = bias - layer.response(codes * scales, mean_error)
+        stored = writer.constant(f"{name}/codes", layer.stored(codes).astype(np.int8))
+        numbers = [stored, *_numbers(writer, name, scales.ravel())]
+        weights = writer.add("DequantizeLinear", numbers, f"{name}/weights", axis=layer.out_axis)
+        _write_layer(writer, layer.node, data, weights, bias)
+
+    def _write_float(self, writer: GraphWriter, layer: Layer, equalised: Collection[str]) -> None:
         node, data = layer.node, layer.data[0]
-        before = self._scaling_of(data, equalised)
-        after = (
-            self._scaling_of(self._absorbed[node.name], equalised) if node.name in self._absorbed else None
-        )
-        if in_int8:
-            codes, scales, *bias = self._rounded(node.name, before, after)
-            numbers = [writer.constant(f"{node.name}/codes", codes), *_numbers(writer, node.name, scales)]
-            factors = [
-                rounded[data],
-                writer.add("DequantizeLinear", numbers, f"{node.name}/weights", axis=layer.out_axis),
-            ]
-        else:
-            inner, outer = self._gain(data, before, absorbed=True), self._output_gain(node.name, after)
-            weights, scaled = self._float_layer(layer, inner, outer)
-            factors = [data, writer.constant(f"{node.name}/weights", layer.stored(weights))]
-            bias = [] if scaled is None else [scaled.astype(np.float32)]
-        writer.copy(
-            node, factors + ([writer.constant(f"{node.name}/bias", x) for x in bias] or node.input[2:])
-        )
+        before, after = self._scalings(layer, equalised)
+        inner, outer = self._gain(data, before, absorbed=True), self._output_gain(node.name, after)
+        weights, bias = self._float_layer(layer, inner, outer)
+        _write_layer(writer, node, data, writer.constant(f"{node.name}/weights", layer.stored(weights)), bias)
+
+
+def _write_layer(
+    writer: GraphWriter, node: onnx.NodeProto, data: str, weights: str, bias: np.ndarray | None
+) -> None:
+    rest = node.input[2:] if bias is None else [writer.constant(f"{node.name}/bias", bias.astype(np.float32))]
+    writer.copy(node, [data, weights, *rest])
 
 
 def _numbers(writer: GraphWriter, name: str, scale: np.ndarray | np.generic) -> list[str]:

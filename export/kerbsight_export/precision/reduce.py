@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
+from kerbsight_export.calibration_data import spread
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_export.graph.layers import multiply_adds
 from kerbsight_export.precision import fp16, ranges
@@ -14,7 +15,7 @@ from kerbsight_export.precision.int8 import Quantiser, measured_tensors
 from kerbsight_export.precision.placement import Placement
 from kerbsight_export.precision.repairs import Repair, float_repairs, int8_repairs, named
 from kerbsight_export.precision.search import Search
-from kerbsight_export.precision.statistics import collect
+from kerbsight_export.precision.statistics import activations, collect
 from kerbsight_export.precision.weights import find_layers
 from kerbsight_runtime.base.errors import GateError
 from kerbsight_runtime.base.progress import tracked
@@ -23,6 +24,7 @@ from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.runners import Tensors
 
 MIN_INT8_SHARE = 0.5
+BIAS_IMAGES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,8 @@ def check_int8_share(view: GraphView, name: str) -> None:
 def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Iterator[Reduced]:
     """The search's images join the calibration only afterwards, so that it sees what clipping costs."""
     calibration = [x for x in samples if x not in search.samples]
-    halved = next(to_fp16(view, calibration, search))  # what FP16 cannot hold, INT8 cannot either
+    # What FP16 cannot hold, INT8 cannot either. No verdict follows this search, so it keeps to its target.
+    halved = next(to_fp16(view, calibration, search.without_labels()))
     wide = _in_fp32(view, search).union(halved.float_layers)
     layers = {name: layer for name, layer in find_layers(view).items() if name not in wide}
     placement = Placement(view, layers)
@@ -54,9 +57,6 @@ def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Itera
     collect(view.model, early, _feeds(calibration, search), search.threads)
     final = {tensor: stats.copy() for tensor, stats in early.items()}
     collect(view.model, final, _feeds(search.samples, search), search.threads)
-
-    def write(quantiser: Quantiser, repairs: Collection[Repair]) -> onnx.ModelProto:
-        return quantiser.write(set(layers) - set(named(repairs, "float")), named(repairs, "equalise"))
 
     # Judged with every tensor equalised, since one uneven tensor would drown the estimators' differences.
     losses = {}
@@ -70,15 +70,21 @@ def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Itera
     work = multiply_adds(view)
     spare_work = sum(work[name] for name in layers) - MIN_INT8_SHARE * sum(work.values())
 
+    def write(repairs: Collection[Repair]) -> onnx.ModelProto:
+        return trial.write(set(layers) - set(named(repairs, "float")), named(repairs, "equalise"))
+
     def rank() -> list[Repair]:
         sensitivity = search.sensitivity({name: work[name] for name in layers}, trial.write)
         return int8_repairs(trial, placement, sensitivity, work, spare_work)
 
-    for repairs, plain_loss in search.choices(lambda chosen: write(trial, chosen), rank):
+    for repairs, plain_loss in search.choices(write, rank):
         trials = {f"{name} ranges, all equalised": loss for name, loss in losses.items()}
-        graph = fp16.with_fp16_around(write(quantiser, repairs), wide)
         kept = halved.float_layers + named(repairs, "float")
         equalised = named(repairs, "equalise")
+        inputs = [layer.data[0] for layer in layers.values()]
+        values = activations(view.model, inputs, _feeds(spread(samples, BIAS_IMAGES), search), search.threads)
+        graph = quantiser.write(set(layers) - set(kept), equalised, quantiser.mean_errors(values, equalised))
+        graph = fp16.with_fp16_around(graph, wide)
         yield Reduced(graph, f"{best} ranges", kept, trials | {f"{best} ranges": plain_loss}, equalised)
 
 

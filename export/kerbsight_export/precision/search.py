@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -59,6 +60,11 @@ class Search:
     def target(self) -> float:
         return TARGET * self.allowance
 
+    def without_labels(self) -> Search:
+        other = copy.copy(self)
+        other.labelled = False
+        return other
+
     def loss(self, graph: onnx.ModelProto, step: str) -> float:
         """Points lost. It stops early once the graph is far off."""
         model = Model(CpuRunner(graph, "a trial", self.threads), self.reference.metadata)
@@ -86,14 +92,15 @@ class Search:
     ) -> Iterator[tuple[Repairs, float]]:
         """Sets of repairs for the gate to judge, each safer than the last, and the loss without any.
 
-        The first is the fewest that reach the target. `rank` gives all repairs, best first, and is slow.
+        The first is the fewest that reach the target, or that labels may pass. `rank` gives all repairs, best first, and is slow.
         """
 
         @functools.cache
         def loss(repairs: Repairs) -> float:
             return self.loss(write(repairs), f"Trying {len(repairs)} repairs")
 
-        if plain := loss(()) <= self.target:
+        worth_a_verdict = WORTH_A_VERDICT[self.labelled] * self.allowance
+        if plain := loss(()) <= (worth_a_verdict if self.labelled else self.target):
             yield (), loss(())
         ranked = tuple(rank())
         cheap = _cheap(ranked)
@@ -101,7 +108,7 @@ class Search:
             first = cheap
         elif loss(cheap) <= self.target:
             first = _shortest(cheap, lambda repairs: loss(repairs) <= self.target)
-        elif loss(cheap) <= WORTH_A_VERDICT[self.labelled] * self.allowance:
+        elif loss(cheap) <= worth_a_verdict:
             first = cheap
         elif loss(ranked) <= TIGHT_TARGET * self.allowance:
             first = _shortest(ranked, lambda repairs: loss(repairs) <= TIGHT_TARGET * self.allowance)

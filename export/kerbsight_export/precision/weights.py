@@ -39,6 +39,10 @@ class Layer:
         """A value for each input channel, shaped to multiply the weights."""
         return values.reshape(len(self.weights) if values.size > 1 else 1, 1, -1, 1)
 
+    def response(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What these weights give each output channel, if each input channel has its value throughout."""
+        return (weights * self.by_input(values)).sum(axis=(2, 3)).ravel()
+
     def by_output(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(len(self.weights) if values.size > 1 else 1, -1, 1, 1)
 

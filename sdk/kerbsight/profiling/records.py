@@ -134,7 +134,7 @@ class CpuUse(Record):
     """The processor's use while it was measured."""
 
     cpu_ms: Ms  # of all this process's threads: the median for a call, and the mean for a scene
-    waited_ms: Ms  # for a core, by all its threads, for each call or scene
+    waited_ms: Ms  # for a core, at most, for each call or scene
     other_cores: float  # in use by other programs, on average
     busy: bool
 

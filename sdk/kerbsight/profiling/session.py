@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timezone
@@ -106,17 +108,19 @@ class Session:
             bottleneck=bottleneck_of(stages, scenes, 1000 / rate_hz),
             memory=memory,
             sensors=summarise_sensors(monitor, self.start_ns, self.end_ns, scenes),
-            cpu=self._cpu_use(mean=fields["kind"] == "pipeline"),
+            cpu=self._cpu_use(total, mean=fields["kind"] == "pipeline"),
             **fields,
         )
 
-    def _cpu_use(self, mean: bool) -> CpuUse:
+    def _cpu_use(self, total: Stage, mean: bool) -> CpuUse:
         """Models run beside a loop at their own rates, so a scene's share of the CPU time is a mean."""
         found = contention(self._monitor.usage, self.start_ns, self.end_ns)
         cpu_ms = float((np.mean if mean else np.median)(self.cpu_ns)) / 1e6
+        # A pool's idle threads wait too, but no frame was held up for longer than it had to spare.
+        spare_ms = max((total.median_ms or math.inf) - cpu_ms / len(os.sched_getaffinity(0)), 0)
         return CpuUse(
             cpu_ms=round(cpu_ms, 4),
-            waited_ms=round(found.waiting * cpu_ms, 4),
+            waited_ms=round(min(found.waiting * cpu_ms, spare_ms), 4),
             other_cores=round(found.other_cores, 2),
             busy=found.busy,
         )

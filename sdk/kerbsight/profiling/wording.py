@@ -148,7 +148,7 @@ def findings(profile: ProfileRecord) -> Iterator[str]:
     if (load := profile.cpu) and load.busy:
         yield (
             f"The machine was BUSY: other programs used {load.other_cores:.1f} of {profile.machine.cores} "
-            f"cores. Beside {ms_text(load.cpu_ms)} ms of CPU time, each frame waited "
+            f"cores. Beside {ms_text(load.cpu_ms)} ms of CPU time, a frame waited up to "
             f"{ms_text(load.waited_ms)} ms for a core, so these times are too long. Measure again when idle."
         )
     if profile.fates:

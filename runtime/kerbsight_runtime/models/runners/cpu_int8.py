@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,8 @@ from kerbsight_runtime.models.precisions import widen
 from kerbsight_runtime.models.runners import Tensors, checked_feeds, tensor_spec
 from kerbsight_runtime.models.runners.libraries import openvino
 from kerbsight_runtime.models.unsigned import with_unsigned_activations
+
+_ADDED = re.compile(r"/(WithoutBiases|moved)$")  # to a layer's name, by OpenVINO or by the export
 
 
 class Int8Runner:
@@ -56,4 +59,6 @@ class Int8Runner:
         layers = [
             (x.node_name, x.node_type, x.real_time.total_seconds()) for x in self._request.profiling_info
         ]
-        return [(name, operator, 1000 * seconds) for name, operator, seconds in layers if seconds]
+        return [
+            (_ADDED.sub("", name), operator, 1000 * seconds) for name, operator, seconds in layers if seconds
+        ]
