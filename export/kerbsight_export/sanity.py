@@ -181,9 +181,13 @@ def _is_like(name: str, model: Model, feed: Mapping[str, Any]) -> bool:
     return alike and all(getattr(preset.image, key) == value for key, value in feed.items())
 
 
+def _named(name: str) -> str:
+    return f"of class {name}" if name.isdecimal() else name
+
+
 def _boxes(model: Model, results: Sequence[Detections], own_images: bool) -> tuple[str, str | None]:
     counts = Counter(name for found in results for name in found.class_names)
-    listed = ", ".join(f"{count} {name}" for name, count in counts.most_common(6)) + ", ..." * (
+    listed = ", ".join(f"{count} {_named(name)}" for name, count in counts.most_common(6)) + ", ..." * (
         len(counts) > 6
     )
     return listed or "nothing", "it finds nothing" if own_images and not counts else None
@@ -195,7 +199,7 @@ def _masks(model: Model, results: Sequence[Segmentation], own_images: bool) -> t
         for name, count in zip(mask.class_names, np.bincount(mask.labels.ravel()), strict=False):
             shares[name] += count / mask.labels.size / len(results)
     ranked = sorted((name for name in shares if shares[name]), key=lambda name: -shares[name])
-    saw = ", ".join(f"{shares[name]:.0%} {name}" for name in ranked[:6])
+    saw = ", ".join(f"{shares[name]:.0%} {_named(name)}" for name in ranked[:6])
     walkable = set(map(meaning, model.preset.walkable))
     if sum(shares[name] for name in ranked if meaning(name) in walkable) >= SAME_EVERYWHERE:
         return saw, "it calls everything walkable"

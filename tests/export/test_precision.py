@@ -350,9 +350,9 @@ def without(found, lost):
     ("change", "low", "high"),
     [
         (lambda x: x, 0, 1e-6),
-        (lambda x: grown(x, 0.005), 0.05, 0.4),
-        (lambda x: grown(x, 0.06), 2, 8),  # against labels it loses 2.7
-        (lambda x: replace(x, xyxy=x.xyxy - 2), 1.5, 8),  # 2.3
+        (lambda x: grown(x, 0.005), 0.02, 0.4),
+        (lambda x: grown(x, 0.06), 2, 15),  # against labels it loses 2.7
+        (lambda x: replace(x, xyxy=x.xyxy - 2), 1.5, 15),  # 2.3
         (lambda x: without(x, x.class_ids == 0), 10, 100),
         (lambda x: without(x, x.scores > 0), 100, 100),
     ],

@@ -13,12 +13,12 @@ from kerbsight_runtime.models.agreement import box_overlaps, cut_score, match_bo
 from kerbsight_runtime.types.results import Detections
 
 MAX_BOXES = 100
-# The points for each measure. They were set together on YOLOX, NanoDet, FastestDet, YOLOv5 and YOLOv8.
+# The points for each measure. They were set on YOLOX, NanoDet, FastestDet, YOLOv5, YOLOv8 and YOLO11.
 SCORE_POINTS = 17  # for the soft Dice distance of the scores, as a mean over the classes
 SCATTER_POINTS = 500  # for the square of the typical 1 - IoU of confident boxes
-SHIFT_POINTS = 30  # for the mean shift of each of the four sides, as a share of the box's size
+SHIFT_POINTS = 65  # for the mean shift of each of the four sides, as a share of the box's size
 LOST_POINTS = 400  # for the share of boxes that is lost and not made up for by new ones, or the reverse
-LOST_BY_CHANCE = 0.005  # a share below this counts less than in proportion
+SHIFT_BY_CHANCE, LOST_BY_CHANCE = 0.02, 0.005  # below these, each counts less than in proportion
 RARE_CLASS = 2  # a class counts in full once its squared scores sum to several times this
 MIN_SCATTER = 0.003  # keeps the logarithm finite
 MAX_SHIFT = 0.1  # a side that moves farther belongs to another candidate for the same object
@@ -56,6 +56,7 @@ def box_points(sums: np.ndarray) -> np.ndarray:
     scatter = np.nan_to_num(np.exp(ratio(log_scatter, both_squared)) - MIN_SCATTER)
     shift = np.nan_to_num(ratio(np.abs(shifts).sum(axis=0), both))
     lost = ratio(np.abs(own - other - paired_excess), own + other)
+    shift = shift**2 / (shift + SHIFT_BY_CHANCE)
     lost = lost**2 / (lost + LOST_BY_CHANCE)
     # A detector that is surer of its boxes is right more often, and so has more to lose.
     confidence = np.fmax(ratio(cubes, own), MIN_CONFIDENCE)

@@ -28,8 +28,6 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 def reduce_precision(job: Job, draft: Draft, dataset: Dataset) -> Draft:
     draft = _without_unread_outputs(job, draft)
     view, reference, is_int8 = GraphView(draft.graph), draft.reference, job.precision == "int8"
-    if is_int8:
-        reduce.check_int8_share(view, reference.name)
     metric, (working, unseen) = gate.metric_for(dataset, reference, job.class_map), split(dataset.samples)
     agreement = (AGREEMENTS_ON_ANYTHING if "rendered" in dataset.layout else AGREEMENTS)[reference.task]
     search = Search(

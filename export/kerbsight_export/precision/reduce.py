@@ -36,22 +36,24 @@ class Reduced:
     equalised: list[str] = field(default_factory=list)  # the tensors that have a step of their own for it
 
 
-def check_int8_share(view: GraphView, name: str) -> None:
+def _check_int8_share(view: GraphView, layers: Collection[str], name: str) -> None:
     work = multiply_adds(view)
-    share = sum(work[layer] for layer in find_layers(view)) / max(sum(work.values()), 1)
+    share = sum(work[layer] for layer in layers) / max(sum(work.values()), 1)
     if share < MIN_INT8_SHARE:
         raise GateError(
-            f"{name}: only {share:.0%} of its multiply-adds have stored weights that INT8 can take; use fp16"
+            f"{name}: only {share:.0%} of its multiply-adds are in layers that INT8 can take; use fp16"
         )
 
 
 def to_int8(view: GraphView, samples: Sequence[Sample], search: Search) -> Iterator[Reduced]:
     """The search's images join the calibration only afterwards, so that it sees what clipping costs."""
+    _check_int8_share(view, find_layers(view), search.reference.name)
     calibration = [x for x in samples if x not in search.samples]
     # What FP16 cannot hold, INT8 cannot either. No verdict follows this search, so it keeps to its target.
     halved = next(to_fp16(view, calibration, search.without_labels()))
     wide = _in_fp32(view, search).union(halved.float_layers)
     layers = {name: layer for name, layer in find_layers(view).items() if name not in wide}
+    _check_int8_share(view, layers, search.reference.name)
     placement = Placement(view, layers)
     early = measured_tensors(view, placement)
     collect(view.model, early, _feeds(calibration, search), search.threads)

@@ -29,7 +29,7 @@ TARGET, TIGHT_TARGET = 0.5, 0.7
 # agreement would not.
 WORTH_A_VERDICT = {False: 1.5, True: 3}
 GLANCE = 8  # images that are enough to see that a graph is far off
-FAR_OFF = 2  # times the target
+FAR_OFF = 3
 
 Repairs = tuple[Repair, ...]
 
@@ -77,7 +77,7 @@ class Search:
             except (NotFiniteError, InputError):
                 return HOPELESS
             loss = float(np.nan_to_num(self.agreement.loss(records, np.ones((1, len(records))))[0]))
-            if len(records) >= GLANCE and loss > FAR_OFF * self.target:
+            if len(records) >= GLANCE and loss > FAR_OFF * self.allowance:
                 break
         return loss
 
@@ -92,7 +92,8 @@ class Search:
     ) -> Iterator[tuple[Repairs, float]]:
         """Sets of repairs for the gate to judge, each safer than the last, and the loss without any.
 
-        The first is the fewest that reach the target, or that labels may pass. `rank` gives all repairs, best first, and is slow.
+        The first is the fewest that reach the target, or that labels may pass. `rank` gives all repairs,
+        best first, and is slow.
         """
 
         @functools.cache

@@ -47,6 +47,21 @@ class _Flat(torch.nn.Module):
         return tuple(named_tensors(self.network(*inputs)).values())
 
 
+class _StableTopK(torch.overrides.TorchFunctionMode):
+    """Of equal values ONNX takes the first, and torch any. So torch is held to ONNX's choice."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        run = _stable_top_k if function in (torch.topk, torch.Tensor.topk) else function
+        return run(*arguments, **options or {})
+
+
+def _stable_top_k(
+    input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    ranked = torch.sort(input, dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([each.narrow(dim, 0, k) for each in ranked])
+
+
 class TorchModule:
     """`module` is in evaluation mode, in FP32 and on the CPU."""
 
@@ -83,7 +98,7 @@ class TorchModule:
 
     def _outputs(self, feeds: Tensors) -> dict[str, torch.Tensor]:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), _StableTopK():
                 outputs = named_tensors(self._module(*self._arguments(feeds)))
         except Exception as error:  # the user's own code
             shapes = ", ".join(str(list(feed.shape)) for feed in feeds.values())
