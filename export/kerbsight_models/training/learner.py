@@ -10,6 +10,7 @@ from torch import nn
 
 from kerbsight_models.training.distributed import DistributedContext
 from kerbsight_models.training.recipe import Recipe
+from kerbsight_models.training.strided import unstride_pointwise_convolutions
 from kerbsight_models.training.task import Batch, Task
 from kerbsight_runtime.base.errors import KerbsightError
 
@@ -30,6 +31,7 @@ class Learner:
         self, task: Task[Any], network: nn.Module, recipe: Recipe, group: DistributedContext
     ) -> None:
         self._recipe, self._group, self._network = recipe, group, network.to(group.device)
+        unstride_pointwise_convolutions(network)
         self._objective: nn.Module = _Objective(task, network)
         if group.size > 1:
             self._objective = nn.parallel.DistributedDataParallel(
