@@ -18,6 +18,7 @@ from kerbsight_models.networks import task_for  # noqa: E402
 from kerbsight_models.stereo_data.rendered import rendered_pair  # noqa: E402
 from kerbsight_models.training.recipe import load_recipe  # noqa: E402
 from kerbsight_models.training.result import load_result  # noqa: E402
+from kerbsight_models.training.strided import unstride_pointwise_convolutions  # noqa: E402
 from kerbsight_models.training.task import Context  # noqa: E402
 
 PAIRS = [{"rendered": 1, "first_seed": 2, "size": [96, 64]}]
@@ -55,6 +56,7 @@ def test_each_part_can_be_switched_off_and_the_rest_all_learns(size, off):
     task = task_for(load_recipe("fast-gwcnet-edge", changes | ({f"options.{off}": False} if off else {})), "")
     task.prepare(Context())
     network, sample = task.build(), task.sample(np.random.default_rng(0), 0)
+    unstride_pointwise_convolutions(network)
     terms = task.loss(network, {name: torch.from_numpy(x[None]) for name, x in sample.items()}, 0)
     sum(terms.values()).backward()
     assert {"stage0", "stage1", "stage2", "stage3"} <= set(terms)

@@ -17,6 +17,7 @@ from kerbsight_models.stereo_data.pair import Pair
 from kerbsight_models.stereo_data.scoring import score_pairs
 from kerbsight_models.stereo_data.sources import Pairs, Side, Sources
 from kerbsight_models.training.task import Batch, Context, Task, Validation
+from kerbsight_runtime.base.images import image_size
 from kerbsight_runtime.models.preset import ImageFormat, Preset, Record
 
 STAGE_WEIGHTS = (0.5, 0.5, 0.7, 1.0)
@@ -34,15 +35,18 @@ class Options(Record):
     train: Sources
     validation: Sources
     crop: Cropping = Cropping()
-    export_size: tuple[Side, Side] = (640, 384)
+    export_size: tuple[Side, Side] | None = (640, 384)  # None: that of the first training pair
 
 
 class GwcNetTask(Task[Options]):
     options_type = Options
 
     def prepare(self, context: Context) -> None:
-        self._train = Pairs.open(self.options.train, context.data)
-        self._validation = Pairs.open(self.options.validation, context.data)
+        self._train = Pairs.open(self.options.train, context.data, context.progress)
+        self._validation = Pairs.open(self.options.validation, context.data, context.progress)
+        if self.options.export_size is None:
+            size = image_size(self._train.readers[0]().left)
+            self.options = self.options.model_copy(update={"export_size": size})
 
     def build(self) -> FastGwcNet:
         chosen = self.options

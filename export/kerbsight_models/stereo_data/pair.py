@@ -8,6 +8,8 @@ import numpy as np
 
 from kerbsight_export.fog import Fog
 
+MAX_KEPT_PIXELS = 250_000_000  # of one source's pairs in memory, which is 3 GB
+
 
 @dataclass(frozen=True, eq=False)
 class Pair:

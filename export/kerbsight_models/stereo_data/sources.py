@@ -13,23 +13,25 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from kerbsight_export.datasets import open_dataset
 from kerbsight_export.datasets.dataset import Sample
-from kerbsight_models.stereo_data.pair import Pair
+from kerbsight_models.stereo_data.drive import Drive, evenly_spread
+from kerbsight_models.stereo_data.pair import MAX_KEPT_PIXELS, Pair
 from kerbsight_models.stereo_data.rendered import rendered_pair
 from kerbsight_models.training.recipe import Share
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.images import to_bgr
+from kerbsight_runtime.base.progress import Progress, silent
 from kerbsight_runtime.models.preset import Record
 
-MAX_KEPT_PIXELS = 250_000_000  # 3 GB; a larger pool is rendered anew each time
 Side = Annotated[int, Field(ge=32, le=4096)]
 
 
 class PairSource(Record):
-    """A data set in the Scene Flow, KITTI or Middlebury layout, or so many rendered scenes."""
+    """A data set in the Scene Flow, KITTI or Middlebury layout, an unlabelled drive, or rendered scenes."""
 
     path: Path | None = None
     split: str | None = None
     match: tuple[str, ...] = ("*",)  # patterns for the end of the left image's path, such as "200*/*"
+    drive: Drive | None = None
     rendered: Annotated[int, Field(gt=0, le=10**6)] | None = None
     first_seed: NonNegativeInt = 0
     size: tuple[Side, Side] = (640, 384)
@@ -39,15 +41,16 @@ class PairSource(Record):
 
     @model_validator(mode="after")
     def _one_kind(self) -> PairSource:
-        if (self.path is None) == (self.rendered is None):
-            raise ValueError("give either path or rendered")
+        if sum(kind is not None for kind in (self.path, self.drive, self.rendered)) != 1:
+            raise ValueError("give one of path, drive and rendered")
         return self
 
-    def open(self, data: Path) -> list[Callable[[], Pair]]:
+    def open(self, data: Path, progress: Progress = silent) -> list[Callable[[], Pair]]:
         """A reader for each pair."""
+        if self.drive:
+            return [partial(_kept, pair) for pair in self.drive.labelled_pairs(data, self.limit, progress)]
         readers = self._files(data / self.path.expanduser()) if self.path else self._scenes()
-        count = min(self.limit or len(readers), len(readers))
-        return [readers[index * len(readers) // count] for index in range(count)]
+        return evenly_spread(readers, self.limit)
 
     def _scenes(self) -> list[Callable[[], Pair]]:
         seeds = range(self.first_seed, self.first_seed + (self.rendered or 0))
@@ -66,6 +69,10 @@ class PairSource(Record):
 Sources = Annotated[tuple[PairSource, ...], Field(min_length=1)]
 
 
+def _kept(pair: Pair) -> Pair:
+    return pair
+
+
 def _read(sample: Sample) -> Pair:
     (left, right), disparity = sample.read()
     return Pair(to_bgr(left), to_bgr(right), disparity, np.isfinite(disparity))
@@ -79,8 +86,8 @@ class Pairs:
     chances: np.ndarray
 
     @classmethod
-    def open(cls, sources: Sequence[PairSource], data: Path) -> Pairs:
-        opened = [source.open(data) for source in sources]
+    def open(cls, sources: Sequence[PairSource], data: Path, progress: Progress = silent) -> Pairs:
+        opened = [source.open(data, progress) for source in sources]
         counts = [len(readers) for readers in opened]
         chances = np.repeat([x.weight / count for x, count in zip(sources, counts, strict=True)], counts)
         return cls([reader for readers in opened for reader in readers], chances / chances.sum())

@@ -17,7 +17,10 @@ def command(
         str, typer.Argument(help="A built-in recipe, such as fast-gwcnet-edge, or a YAML file.")
     ],
     out: Annotated[Path, typer.Option(help="The run's folder. The same command resumes the run in it.")],
-    data: Annotated[Path, typer.Option(help="Where the recipe's relative paths of data start.")] = Path(),
+    data: Annotated[
+        Path,
+        typer.Option(help="Where the recipe's relative paths of data start, or the drive to learn from."),
+    ] = Path(),
     steps: Annotated[int | None, typer.Option(help="Train for this many steps.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Train for this long.")] = None,
     settings: Annotated[
