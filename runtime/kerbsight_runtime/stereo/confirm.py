@@ -21,11 +21,7 @@ MIN_PATCH_PX = 200  # smooth noise agrees by chance in patches smaller than this
 
 def confirm(left: np.ndarray, right: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From grey views and a float32 disparity: where it is confirmed, and how well the views correlate."""
-    height, width = pixels.shape
-    columns = np.arange(width, dtype=np.float32) - pixels
-    rows = np.repeat(np.arange(height, dtype=np.float32)[:, None], width, axis=1)
-    first = _detail(left)
-    second = cv2.remap(_detail(right), columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT)
+    first, second = _detail(left), to_left_view(_detail(right), pixels)
     energies = [cv2.blur(x * x, WINDOW) + NOISE_VARIANCE for x in (first, second)]
     first_norm, second_norm = (1 / np.sqrt(energy) for energy in energies)
 
@@ -34,8 +30,17 @@ def confirm(left: np.ndarray, right: np.ndarray, pixels: np.ndarray) -> tuple[np
         return cv2.blur(first * moved, WINDOW) * first_norm * norm
 
     fit, rival = correlation(0), np.maximum(correlation(RIVAL_PX), correlation(-RIVAL_PX))
-    confirmed = (fit >= MIN_CORRELATION) & (fit >= rival + MIN_LEAD) & (columns >= 0)
-    return _without_specks(confirmed & _core_fits(first * first_norm, second * second_norm)), fit
+    confirmed = (fit >= MIN_CORRELATION) & (fit >= rival + MIN_LEAD) & (pixels <= np.arange(pixels.shape[1]))
+    confirmed &= _core_fits(first * first_norm, second * second_norm)
+    return without_specks(confirmed, MIN_PATCH_PX), fit
+
+
+def to_left_view(right: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The right view moved by the disparity, and 0 where that points outside it."""
+    height, width = pixels.shape
+    columns = np.arange(width, dtype=np.float32) - pixels
+    rows = np.repeat(np.arange(height, dtype=np.float32)[:, None], width, axis=1)
+    return cv2.remap(right, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT)
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
@@ -50,6 +55,10 @@ def _core_fits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (energy >= MIN_CORE_SHARE) & (cv2.blur(first * second, CORE) >= MIN_CORE_CORRELATION * energy)
 
 
-def _without_specks(mask: np.ndarray) -> np.ndarray:
+def without_specks(mask: np.ndarray, least_px: int, seeds: np.ndarray | None = None) -> np.ndarray:
+    """The mask's patches of at least this area that, if there is a mask of `seeds`, hold one of those."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
-    return mask & (stats[:, cv2.CC_STAT_AREA] >= MIN_PATCH_PX)[np.asarray(labels, np.int32)]
+    patches, kept = np.asarray(labels, np.int32), stats[:, cv2.CC_STAT_AREA] >= least_px
+    if seeds is not None:
+        kept &= np.bincount(patches[seeds], minlength=len(kept)) > 0
+    return mask & kept[patches]

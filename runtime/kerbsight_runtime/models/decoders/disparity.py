@@ -15,7 +15,7 @@ from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
 from kerbsight_runtime.models.decoders.resample import to_image
-from kerbsight_runtime.stereo.confirm import confirm
+from kerbsight_runtime.stereo.confirm_surfaces import confirm_with_surfaces
 from kerbsight_runtime.types.results import Disparity
 
 
@@ -39,7 +39,9 @@ def disparity(
     limit = math.ceil(max_disparity * to_pixels)
     valid = (pixels >= 0) & (pixels < limit)
     pixels = np.maximum(pixels, 0)
-    confirmed, correlation = confirm(to_grey(context.images[0]), to_grey(context.images[1]), pixels)
+    confirmed, correlation = confirm_with_surfaces(
+        to_grey(context.images[0]), to_grey(context.images[1]), pixels
+    )
     valid &= confirmed
     if rest:
         valid &= to_image(rest[0], placement) >= min_confidence
