@@ -29,4 +29,4 @@ def unstride_pointwise_convolutions(network: nn.Module) -> None:
 
 
 def _subsample(stride: tuple[int, ...], layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0][(..., *(slice(None, None, step) for step in stride))]
+    return inputs[0][tuple(slice(None, None, step) for step in (1, 1, *stride))]
