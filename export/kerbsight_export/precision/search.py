@@ -1,9 +1,10 @@
-"""The search for the fewest layers that must stay in float."""
+"""The search for the fewest repairs that a low precision needs."""
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,7 @@ from kerbsight_export.calibration_data import spread
 from kerbsight_export.datasets.dataset import Sample
 from kerbsight_export.gate import for_comparison
 from kerbsight_export.metrics.agreement import Agreement
+from kerbsight_export.precision.repairs import Repair
 from kerbsight_export.precision.sensitivity import HOPELESS, LayerSensitivity, Write
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.progress import Progress, tracked
@@ -23,8 +25,13 @@ from kerbsight_runtime.models.runners.cpu import CpuRunner
 MAX_IMAGES = 32
 # Shares of the allowance. The rest is room for unseen images and for the verdict's interval.
 TARGET, TIGHT_TARGET = 0.5, 0.7
+# The cheap repairs get a verdict up to these, as few images measure roughly, and labels may pass what
+# agreement would not.
+WORTH_A_VERDICT = {False: 1.5, True: 3}
 GLANCE = 8  # images that are enough to see that a graph is far off
-FAR_OFF = 2  # times the target
+FAR_OFF = 3
+
+Repairs = tuple[Repair, ...]
 
 
 @dataclass
@@ -37,6 +44,7 @@ class Search:
     allowance: float
     threads: int | None
     progress: Progress
+    labelled: bool
     _expected: list[object] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,6 +60,11 @@ class Search:
     def target(self) -> float:
         return TARGET * self.allowance
 
+    def without_labels(self) -> Search:
+        other = copy.copy(self)
+        other.labelled = False
+        return other
+
     def loss(self, graph: onnx.ModelProto, step: str) -> float:
         """Points lost. It stops early once the graph is far off."""
         model = Model(CpuRunner(graph, "a trial", self.threads), self.reference.metadata)
@@ -64,56 +77,66 @@ class Search:
             except (NotFiniteError, InputError):
                 return HOPELESS
             loss = float(np.nan_to_num(self.agreement.loss(records, np.ones((1, len(records))))[0]))
-            if len(records) >= GLANCE and loss > FAR_OFF * self.target:
+            if len(records) >= GLANCE and loss > FAR_OFF * self.allowance:
                 break
         return loss
 
-    def fewest_in_float(
-        self, write: Write, work: Mapping[str, int], spare_work: tuple[float, float]
-    ) -> list[str]:
-        """The layers to keep in float, worst first. If no choice reaches the target, the safest that fits.
-
-        `work` has each layer's multiply-adds. The first of `spare_work` is how many of them may stay in float
-        for the sake of a wide margin, and the second is how many may at all.
-        """
-        measure = LayerSensitivity(
-            self.reference, self.samples, self.agreement, self.threads, sum(work.values())
+    def sensitivity(self, work: Mapping[str, int], write: Write) -> dict[str, float]:
+        """By layer. `work` has each one's multiply-adds."""
+        return LayerSensitivity(self.reference, self.samples, self.threads, work).by_layer(
+            write, self.progress
         )
-        sensitivity, total = measure.by_layer(list(work), write, self.progress), max(sum(work.values()), 1)
-        ranked = sorted(work, key=lambda name: -sensitivity[name] / (work[name] / total + 1 / len(work)))
+
+    def choices(
+        self, write: Callable[[Repairs], onnx.ModelProto], rank: Callable[[], list[Repair]]
+    ) -> Iterator[tuple[Repairs, float]]:
+        """Sets of repairs for the gate to judge, each safer than the last, and the loss without any.
+
+        The first is the fewest that reach the target, or that labels may pass. `rank` gives all repairs,
+        best first, and is slow.
+        """
 
         @functools.cache
-        def loss(kept: tuple[str, ...]) -> float:
-            return self.loss(write(set(work) - set(kept)), f"Trying {len(kept)} layers in float")
+        def loss(repairs: Repairs) -> float:
+            return self.loss(write(repairs), f"Trying {len(repairs)} repairs")
 
-        cheap, dear = (_within(ranked, work, limit) for limit in spare_work)
-        choices = [
-            (cheap, self.target),
-            (cheap, TIGHT_TARGET * self.allowance),
-            (dear, TIGHT_TARGET * self.allowance),
-        ]
-        for layers, target in choices:
-            if loss(layers) <= target:
-                return list(_shortest(layers, lambda kept, target=target: loss(kept) <= target))  # type: ignore[misc]
-        return list(dear)
+        worth_a_verdict = WORTH_A_VERDICT[self.labelled] * self.allowance
+        if plain := loss(()) <= (worth_a_verdict if self.labelled else self.target):
+            yield (), loss(())
+        ranked = tuple(rank())
+        cheap = _cheap(ranked)
+        if plain:
+            first = cheap
+        elif loss(cheap) <= self.target:
+            first = _shortest(cheap, lambda repairs: loss(repairs) <= self.target)
+        elif loss(cheap) <= worth_a_verdict:
+            first = cheap
+        elif loss(ranked) <= TIGHT_TARGET * self.allowance:
+            first = _shortest(ranked, lambda repairs: loss(repairs) <= TIGHT_TARGET * self.allowance)
+        else:
+            first = ranked
+        safer = [cheap, ranked[: 2 * max(len(first), len(cheap), 1)], ranked]
+        for repairs in dict.fromkeys([first, *(each for each in safer if len(each) > len(first))]):
+            if repairs or not plain:
+                yield repairs, loss(())
 
 
-def _within(ranked: Sequence[str], work: Mapping[str, int], spare: float) -> tuple[str, ...]:
-    """The layers in their order, without those that would overdraw the spare multiply-adds."""
-    kept = []
-    for name in ranked:
-        if work[name] <= spare:
-            kept.append(name)
-            spare -= work[name]
+def _cheap(ranked: Repairs) -> Repairs:
+    """The repairs in their order, without those that would overdraw what is cheap."""
+    kept, spare = [], 1.0
+    for repair in ranked:
+        if repair.cost <= spare:
+            kept.append(repair)
+            spare -= repair.cost
     return tuple(kept)
 
 
-def _shortest(layers: tuple[str, ...], passes: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
-    """The shortest start of the layers that passes, given that all of them do. Most models need few."""
+def _shortest(repairs: Repairs, passes: Callable[[Repairs], bool]) -> Repairs:
+    """The shortest start of the repairs that passes, given that all of them do. Most models need few."""
     too_few, enough = 0, 1
-    while enough < len(layers) and not passes(layers[:enough]):
-        too_few, enough = enough, min(2 * enough, len(layers))
+    while enough < len(repairs) and not passes(repairs[:enough]):
+        too_few, enough = enough, min(2 * enough, len(repairs))
     while enough - too_few > max(1, enough // 8):
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if passes(layers[:middle]) else (middle, enough)
-    return layers[:enough]
+        too_few, enough = (too_few, middle) if passes(repairs[:middle]) else (middle, enough)
+    return repairs[:enough]

@@ -5,18 +5,21 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
+import io
 import logging
+import os
 import re
-import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
 import torch
 from torch.export import ExportedProgram
 
+from kerbsight_export.sources.source import Stated
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.models.runners import Tensors, TensorSpec
 
@@ -44,6 +47,21 @@ class _Flat(torch.nn.Module):
         return tuple(named_tensors(self.network(*inputs)).values())
 
 
+class _StableTopK(torch.overrides.TorchFunctionMode):
+    """Of equal values ONNX takes the first, and torch any. So torch is held to ONNX's choice."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        run = _stable_top_k if function in (torch.topk, torch.Tensor.topk) else function
+        return run(*arguments, **options or {})
+
+
+def _stable_top_k(
+    input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    ranked = torch.sort(input, dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([each.narrow(dim, 0, k) for each in ranked])
+
+
 class TorchModule:
     """`module` is in evaluation mode, in FP32 and on the CPU."""
 
@@ -52,9 +70,11 @@ class TorchModule:
         module: torch.nn.Module,
         name: str,
         inputs: Sequence[TensorSpec] = (),
-        class_names: Sequence[str] = (),
+        stated: Stated | None = None,
     ) -> None:
-        self._module, self.name, self.class_names = module, name, tuple(class_names)
+        self._module = module
+        self.name = name
+        self.stated = stated or Stated()
         self.inputs = tuple(
             inputs or (TensorSpec(x, (), np.dtype(np.float32)) for x in _required_arguments(module))
         )
@@ -78,7 +98,7 @@ class TorchModule:
 
     def _outputs(self, feeds: Tensors) -> dict[str, torch.Tensor]:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), _StableTopK():
                 outputs = named_tensors(self._module(*self._arguments(feeds)))
         except Exception as error:  # the user's own code
             shapes = ", ".join(str(list(feed.shape)) for feed in feeds.values())
@@ -91,7 +111,9 @@ class TorchModule:
 
     def to_onnx(self, example: Tensors) -> onnx.ModelProto:
         names: dict[str, Any] = {"input_names": list(example), "output_names": list(self._outputs(example))}
-        with _quiet(), torch.no_grad():
+        # transformers' checks of shapes have passed in that run, and have no ONNX form.
+        unchecked = mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1")
+        with quiet(), unchecked, torch.no_grad():
             try:
                 program = torch.export.export(_Flat(self._module), self._arguments(example), strict=False)
             except Exception as error:
@@ -137,7 +159,9 @@ def _conversion_failure(error: BaseException, program: ExportedProgram) -> str:
     if not (failed := re.search(r"translating node %(\w+) .*?target=([\w.]+)", text)):
         return f"cannot be converted to ONNX: {first_line(causes[-1])}"
     operator = failed[2].removeprefix("torch.ops.")
-    nodes = [*program.graph.nodes, *program.run_decompositions().graph.nodes]
+    nodes = list(program.graph.nodes)
+    with contextlib.suppress(Exception):  # it only helps to name the layer
+        nodes += program.run_decompositions().graph.nodes
     node = next((x for x in nodes if str(x.target) == operator), None)
     layer = _layer([path for path, _ in node.meta.get("nn_module_stack", {}).values()]) if node else failed[1]
     return f"operator {operator} in layer {layer!r} has no ONNX form"
@@ -148,12 +172,17 @@ def first_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The converter's warnings are about torch's own insides, and stdout belongs to the report."""
+def quiet() -> Iterator[None]:
+    """The converter's warnings are about torch's own insides, and a failed trace prints its whole graph."""
     level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
+        unread = io.StringIO()
+        with (
+            warnings.catch_warnings(),
+            contextlib.redirect_stdout(unread),
+            contextlib.redirect_stderr(unread),
+        ):
             warnings.simplefilter("ignore")
             yield
     finally:
