@@ -240,3 +240,19 @@ def test_a_password_reaches_neither_the_terminal_nor_the_recording(cli, program,
     (tmp_path / "robot.yaml").write_text(f"cameras: [{address}]")
     mistakes = cli("run", address).stderr + cli("run", tmp_path / "robot.yaml").stderr
     assert "me:***@" in stored and "hunter2" not in stored + done.stdout + done.stderr + mistakes
+
+
+def test_a_picture_that_comes_again_replays_as_it_ran(tmp_path):
+    """From a camera it is a stale buffer, and in a file it is a loop."""
+    folder = write_sequence(tmp_path / "loop", 3)
+    for name in ("image_0", "image_1"):
+        (folder / name / "000002.png").write_bytes((folder / name / "000000.png").read_bytes())
+    config = ks.Config(cameras=[{"source": str(folder)}], record=tmp_path / "file.mcap")
+    for pipeline in (lambda: ks.Pipeline(config), lambda: replay(tmp_path / "file.mcap")):
+        assert ["frozen" in scene.faults for scene in pipeline()] == [False] * 3
+
+    camera, pipeline = pushed(tmp_path / "camera.mcap")
+    with pipeline:
+        scenes = iter(pipeline)
+        assert ["frozen" in step(camera, scenes, index) for index in (0, 1, 0)] == [False, False, True]
+    assert ["frozen" in scene.faults for scene in replay(tmp_path / "camera.mcap")] == [False, False, True]

@@ -46,6 +46,7 @@ class Camera:
     obstacle_detector: ObstacleDetector
     metrics: Metrics
     locator: GroundPlaneLocator | None = None  # places a single camera's objects
+    live: bool = False  # the frames are a running camera's, or were when they were recorded
     _warned: set[str] = field(default_factory=set, init=False)
 
     @property
@@ -64,7 +65,7 @@ class Camera:
             return CameraResult(self, blind(*given.faults))
         if self.rig.single:
             self.warn_once("gives one view, so it measures no depth and its sectors are unknown")
-            faults = self.front_end.check_single(frame.left, self._live(given))
+            faults = self.front_end.check_single(frame.left, self.live)
             return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
         if frame.depth is not None:
             return self._measure_depth(given, frame, frame.depth)
@@ -77,7 +78,7 @@ class Camera:
             )
 
         (left, right), faults = self.front_end(
-            frame.left, frame.right, given.alignment, frame, self._live(given)
+            frame.left, frame.right, given.alignment, frame, self.live
         )
         frame = replace(frame, left=left, right=right, jpegs=())
         if MISALIGNED in faults:
@@ -104,7 +105,7 @@ class Camera:
 
     def _measure_depth(self, given: CameraInput, frame: Frame, depth: np.ndarray) -> CameraResult:
         with self.metrics.timing("depth"):
-            frame, disparity, faults = self.depth_front_end(frame, depth, self._live(given))
+            frame, disparity, faults = self.depth_front_end(frame, depth, self.live)
         if faults or given.faults:
             scan = self.obstacle_detector.blind(*given.faults, *faults)
             return CameraResult(self, scan, frame, healthy=frame.pictured)
@@ -115,10 +116,6 @@ class Camera:
         return CameraResult(
             self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=frame.pictured
         )
-
-    def _live(self, given: CameraInput) -> bool:
-        """Whether the frames are a running camera's. A replay, which brings its alignment, was one."""
-        return self.source.live or given.alignment is not None
 
     def warn_once(self, text: str, about: str | None = None) -> None:
         """Log the text, unless it or another `about` the same thing has been logged."""

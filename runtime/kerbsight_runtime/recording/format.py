@@ -38,6 +38,7 @@ class CameraSetup(Stored):
     body_png: str | None = None  # the mask, in Base64
     locator: GroundPlaneLocator | None = Field(default=None, alias="feet")
     standard: bool = False  # the rig's, which rig.yaml does not hold
+    live: bool = False  # a running camera, so a picture that comes again is a fault
 
     def body(self, size: Size) -> np.ndarray | None:
         if self.body_png is None:

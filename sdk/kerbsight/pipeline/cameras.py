@@ -74,6 +74,7 @@ def make_camera(
         config.stereo.max_disparity,
         correct_drift=camera.correct_drift,
         sees_ground=vehicle.kind == "ground",
+        body=body,
         backend="auto" if config.stereo.model and config.stereo.backend != "cpu" else config.stereo.backend,
         metrics=metrics,
     )
@@ -87,7 +88,8 @@ def make_camera(
         max_range_m=config.max_range_m,
     )
     locator = _locator(camera, source, vehicle, recorded.locator if recorded else None)
-    return Camera(index, source, front_end, matcher, obstacle_detector, metrics, locator)
+    live = recorded.live if recorded else source.live
+    return Camera(index, source, front_end, matcher, obstacle_detector, metrics, locator, live)
 
 
 def _locator(

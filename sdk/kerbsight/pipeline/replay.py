@@ -45,6 +45,7 @@ def setup_of(
             body_png=None if body is None else to_png_text(body),
             feet=camera.locator,
             standard=camera.source.rig.standard,
+            live=camera.live,
         )
         for camera, body in zip(cameras, bodies, strict=True)
     ]
