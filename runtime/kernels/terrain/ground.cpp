@@ -279,7 +279,26 @@ class Ground {
         if (!alike) break;
       }
     }
-    return found >= wanted;
+    return found >= wanted && (marked_width(column, row) + kBlurColumns) * ranges_[cell] * view_.column_rad() >= kWheelSteps * step_;
+  }
+
+  // The columns around this one that have a step the same way.
+  int marked_width(int column, int row) const {
+    const float height = steps_[view_.at(column, row)].height;
+    int width = 1;
+    for (int side : {-1, 1}) {
+      for (int other = column + side, missed = 0; missed <= kBlurColumns; other += side) {
+        if (other < 0 || other >= view_.columns || cells_[view_.at(other, row)] == Panorama::kOutOfView) return view_.columns;
+        const int spread = kBlurRows * (std::abs(other - column) + 1);
+        bool marked = false;
+        for (int near = std::max(row - spread, 0); near <= std::min(row + spread, view_.rows - 1); ++near) {
+          marked |= steps_[view_.at(other, near)].height * height > 0 || labels_[view_.at(other, near)] == (height > 0 ? kAbove : kBelow);
+        }
+        missed = marked ? 0 : missed + 1, width += marked;
+        if (width > kEchoRows) return view_.columns;
+      }
+    }
+    return width;
   }
 
   // Gives the row of the last ground, or -1 if there is none.

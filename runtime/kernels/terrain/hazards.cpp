@@ -71,11 +71,17 @@ bool found_again(Scan& scan, const Hazard& old, const Sight& sight, std::vector<
 float against(const Scan& scan, const Hazard& hazard, const Sight& sight) {
   const Panorama& view = scan.panorama;
   if (hazard.on_ground()) {
-    for (const Column::Stretch& stretch : scan.columns[sight.column].measured) {
-      if (stretch.from <= sight.range - hazard.doubt && stretch.to >= std::min(sight.range + 2 * sight.tolerance, scan.camera.reach)) return kConfirmed / 2;
+    const Column& column = scan.columns[sight.column];
+    bool reached = false;
+    for (const Column::Stretch& stretch : column.measured) {
+      if (stretch.from > sight.range - hazard.doubt) continue;
+      if (stretch.to >= std::min(sight.range + 2 * sight.tolerance, scan.camera.reach)) return kConfirmed / 2;
+      reached |= stretch.to >= sight.range - sight.tolerance;
     }
-    // If it is real, it will be found again long before it passes under the view.
-    return sight.range > 2 * scan.columns[sight.column].entry + scan.vehicle.length ? kNotFound : 0;
+    // If it is real, it will be found again before it passes under the view.
+    const float rows_before = sight.first - view.row_of(-scan.camera.position.z / column.entry);
+    const bool plain = reached && hazard.kind == float(kEnd) && rows_before > 2 * (kBlurRows + kWindowRows);
+    return plain || sight.range > 2 * column.entry + scan.vehicle.length ? kNotFound : 0;
   }
   if (hazard.kind == float(kOutline)) {
     Vector offset = sight.offset;

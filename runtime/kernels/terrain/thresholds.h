@@ -38,6 +38,7 @@ constexpr float kPaintM = 1;          // the longest stretch of blank paint that
 constexpr float kBrighter = 1.1f;     // paint is brighter than the ground around it by this much, and a hole is not
 constexpr float kBlurredShare = 0.7f;  // of a step's height that is left after the matcher's blur
 constexpr int kWindowRows = 3, kWindowColumns = 2;  // the ground's height on each side of a step is a mean of these
+constexpr float kWheelSteps = 3;  // a wheel that climbs one step rolls over a dent this many steps wide
 constexpr float kHiddenSteps = 1.5f;  // a gap in the ground that could hide a thing this tall is not clear
 constexpr float kWallShare = 0.3f;    // one that could hide this share of the camera's height may be a wall
 constexpr float kGapSlope = 0.03f;    // what the ground may rise unseen; the vehicle's full slope would excuse a car
