@@ -238,6 +238,8 @@ class Ground {
       const float from = near.z(height_), rise = far.z(height_) - from;
       const float before = slope(window(i - blur - 2 * size), near) * run, after = slope(far, window(i + blur + size)) * run;
       float excess = std::fabs(jump - std::clamp(jump, std::min({before, after, 0.f}), std::max({before, after, 0.f})));
+      // The matcher terraces ground that falls away, so a drop in it must stand out by that fall too.
+      if (upwards && jump < 0 && before < 0) excess -= std::clamp(-slope(far, window(i + blur + 3 * size)) * run, 0.f, -jump / 2);
       const float apart = std::fabs(ranges_[first + line_[std::min(i + blur, count - 1)] * stride] -
                                     ranges_[first + line_[std::max(i - blur - 1, 0)] * stride]);
       const float across = upwards ? 0 : run * view_.column_rad() * ranges_[first + line_[i] * stride];

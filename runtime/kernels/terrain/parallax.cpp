@@ -39,6 +39,7 @@ class Sweep {
   void place(float allowance) {
     const auto& outlines = scan_.outlines;
     std::vector<std::array<float, 2>> placed(scan_.strips.edges.size(), {kFar, kFar});
+    const std::vector<bool> suspect = suspects();
     for (const Outline& outline : outlines) {
       if (outline.at_least == kFar && (outline.support > outline.measured * (1 - 2 * kSameShare) || harmless(outline))) continue;
       Ranges left = ~Ranges(0);
@@ -54,7 +55,7 @@ class Sweep {
       // Whatever hangs there must reach out of view, or to something that stereo found about as near.
       const bool held_up = outline.support < kPlacedRatio * farthest;
       if (tests >= 2 && apart && held_up && farthest < kPlacedRatio * nearest) placed[outline.edge] = {nearest, farthest};
-      if (outline.at_least == kFar) continue;
+      if (!suspect[outline.edge]) continue;
       const Vector ray = this->ray(outline.edge);
       const float ahead = scan_.camera.position.x * ray.x + scan_.camera.position.y * ray.y;
       limit(outline, std::max({nearest, outline.at_least, allowance - ahead - baseline}));
@@ -78,6 +79,21 @@ class Sweep {
   }
 
  private:
+  // The edges that may hang in the way. A bar is blank and unmatched in more than one strip of its line.
+  std::vector<bool> suspects() const {
+    const auto& edges = scan_.strips.edges;
+    std::vector<bool> alone(edges.size()), joined(edges.size());
+    for (const Outline& outline : scan_.outlines) alone[outline.edge] = outline.at_least < kFar;
+    for (const Outline& outline : scan_.outlines) {
+      const int i = outline.edge, left = edges[i].left;
+      if (!alone[i] || left < 0) continue;
+      for (int j : {left, edges[left].left}) {
+        if (j >= 0 && alone[j]) joined[i] = joined[j] = true;
+      }
+    }
+    return joined;
+  }
+
   // Through an edge, with a level length of one.
   Vector ray(int index) const {
     const Edge& edge = scan_.strips.edges[index];

@@ -55,7 +55,7 @@ Footing Scan::footing(int index, float range) const {
   if (range < (vehicle.flying ? column.entry : too_near()) || range > column.exit) return kNotInView;
   if (range > column.air) {
     const bool sound = !column.measured.empty() && column.measured[0].from <= column.entry && column.air > too_near();
-    return sound && !vehicle.flying ? kVeiled : kBlocked;
+    return sound ? kVeiled : kBlocked;
   }
   if (range < column.entry) return kNotInView;
   for (const Column::Stretch& stretch : column.measured) {

@@ -73,9 +73,14 @@ class Stixels {
     const float low = std::max(bottom, floor), high = std::min(top, level + vehicle.top);
     if (high - low < half_row) return;
     const bool standing = !vehicle.flying && bottom < floor + vehicle.step + 2 * kBlurRows * half_row && top > floor + vehicle.step / 2;
-    const bool horizon = !standing && nearness < kHorizonPx && (streak(first, last, nearness) || featureless(column, first, last));
+    const bool horizon = nearness < kHorizonPx && could_be_horizon(column, first, last, nearness, standing);
     const int index = int(all_.size());
     all_.push_back({column, first, last, nearness, low, high, level, index, count * (high - low) / (top - bottom), standing, horizon});
+  }
+
+  bool could_be_horizon(int column, int first, int last, float nearness, bool standing) const {
+    if (standing) return streak(first, last, nearness) && faint(column, first, last);
+    return streak(first, last, nearness) || (view_.elevation(first) > -2 * kHorizonRad && featureless(column, first, last));
   }
 
   // Whether these rows could be far ground, whose level streaks match at any disparity.
@@ -84,9 +89,15 @@ class Stixels {
     return !scan_.vehicle.flying && view_.elevation(last) < kHorizonRad && nearness - view_.plane[first] < error;
   }
 
+  bool faint(int column, int first, int last) const {
+    for (int row = first; row <= last; ++row) {
+      if (scan_.strips.texture_at(view_.pixels[view_.at(column / Panorama::kFine, row)]) >= kTextured) return false;
+    }
+    return true;
+  }
+
   // Whether these rows show nothing but level edges and blank between them.
   bool featureless(int column, int first, int last) const {
-    if (view_.elevation(first) < -2 * kHorizonRad) return false;
     for (int row = first; row <= last; ++row) {
       const Panorama::Pixel pixel = view_.pixels[view_.at(column / Panorama::kFine, row)];
       if (!scan_.strips.blank(scan_.strips.texture_at(pixel)) && !scan_.edge_near({float(pixel.x), float(pixel.y), 0}, kBlurRows)) return false;
