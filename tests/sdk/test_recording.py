@@ -254,5 +254,9 @@ def test_a_picture_that_comes_again_replays_as_it_ran(tmp_path):
     camera, pipeline = pushed(tmp_path / "camera.mcap")
     with pipeline:
         scenes = iter(pipeline)
-        assert ["frozen" in step(camera, scenes, index) for index in (0, 1, 0)] == [False, False, True]
+        assert ["frozen" in step(camera, scenes, index)["faults"] for index in (0, 1, 0)] == [
+            False,
+            False,
+            True,
+        ]
     assert ["frozen" in scene.faults for scene in replay(tmp_path / "camera.mcap")] == [False, False, True]

@@ -77,9 +77,7 @@ class Camera:
                 "for a single camera, use StereoRig.single_camera"
             )
 
-        (left, right), faults = self.front_end(
-            frame.left, frame.right, given.alignment, frame, self.live
-        )
+        (left, right), faults = self.front_end(frame.left, frame.right, given.alignment, frame, self.live)
         frame = replace(frame, left=left, right=right, jpegs=())
         if MISALIGNED in faults:
             self.warn_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
