@@ -29,8 +29,8 @@ from rich.progress import track
 import scene_kitti as kitti
 from kerbsight_runtime.base.errors import GateError, InputError, KerbsightError
 from kerbsight_runtime.camera.alignment import Aligner
-from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.mapping.local_map import LocalMap, MapReading
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.sim import Rendering
 from kerbsight_runtime.sim.trials import FAMILIES, RIG, Trial

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,12 @@ def library(name):
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         unavailable(f"{error.name} is not installed")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """No test meets the hazards that another one held, or writes into the user's cache."""
+    monkeypatch.setenv("KERBSIGHT_CACHE", str(tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session")

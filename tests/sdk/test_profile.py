@@ -15,6 +15,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from kerbsight_runtime.mapping.fusion import Fusion
 
 import kerbsight as ks
 from doubles import Collector, Listener, textured_pair, write_sequence
@@ -28,7 +29,6 @@ from kerbsight.profiling.session import bottleneck_of
 from kerbsight.profiling.sweeping import rank_points
 from kerbsight_runtime.base import board
 from kerbsight_runtime.base.files import write_bytes
-from kerbsight_runtime.mapping.fusion import Fusion
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.profiling import monitor

@@ -40,6 +40,7 @@ class CycleInput:
     expires_ns: int
     cameras: tuple[CameraInput, ...]
     state: VehicleState | None
-    inferences: Mapping[str, InferenceRecord] = field(
-        default_factory=dict
-    )  # by stage; empty until it has run
+    # By stage; empty until it has run.
+    inferences: Mapping[str, InferenceRecord] = field(default_factory=dict)
+    release: bool = False  # the operator has asked to forget the held hazards
+    restored: tuple[tuple[float, ...], ...] = ()  # the hazards that this cycle took over from the last run

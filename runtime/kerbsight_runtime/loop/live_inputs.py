@@ -13,7 +13,7 @@ from kerbsight_runtime.loop.cycle import CameraInput, CycleInput
 from kerbsight_runtime.motion.ego_motion import state_at
 from kerbsight_runtime.types.faults import ENDED, LATE, STALLED, Fault
 from kerbsight_runtime.types.frame import Frame
-from kerbsight_runtime.types.protocols import Capturing, EndOfSource, Source, StateProvider
+from kerbsight_runtime.types.protocols import Capturing, EndOfSource, Releasing, Source, StateProvider
 
 MIN_LIFETIME_NS = 150_000_000
 STALL_MARGIN = 0.05  # of a lifetime, so that a stall is named before the last scene expires
@@ -29,7 +29,9 @@ class LiveInputs:
         clock: Clock,
         metrics: Metrics,
         lifetime_ns: int | None = None,
+        operators: Sequence[Releasing] = (),
     ) -> None:
+        self._operators = operators
         self._readers = [_Reader(source, clock, metrics, lifetime_ns) for source in sources]
         self._providers = providers
         self._numbers = itertools.count()
@@ -50,7 +52,10 @@ class LiveInputs:
             for x in cameras
         )
         state = state_at(self._providers, captured_ns)
-        return CycleInput(next(self._numbers), captured_ns, expires_ns, with_states, state)
+        requests = [each.take_release() for each in self._operators]
+        return CycleInput(
+            next(self._numbers), captured_ns, expires_ns, with_states, state, release=any(requests)
+        )
 
     def _read(self) -> list[CameraInput]:
         """Read the slowest camera first, so that the others' frames do not age while it is awaited."""

@@ -28,13 +28,13 @@ class GridBuilder:
         self._ends = [np.empty((0, 3), np.float32)]  # where each ray ends, and 1 if it is blocked there
 
     def edges(self) -> Edges:
-        """Stereo loses a low kerb long before its range ends. So without a mask, an edge is taken to run on."""
+        """Stereo loses a low kerb long before its range ends, so without a mask an edge runs on."""
         layout = self._layout
         sure_m = KERB_REACH * layout.reach_m if self.grid.basis == Basis.DEPTH else math.inf
         return Edges(*_corridor.fit(np.concatenate(self._ends), self.grid.cells, layout.place, sure_m))
 
     def free_length_m(self) -> float:
-        """How far the cells ahead are drivable. Like a sector's, that counts from the first ground in view."""
+        """How far the cells ahead are drivable, counting from the first ground in view."""
         grid = self.grid
         return _corridor.free_length(grid.cells, self._looked, self._layout.place, grid.basis.drivable.value)
 

@@ -1,4 +1,4 @@
-"""The one rolling map around the vehicle. The sectors, kerbs, free way, grid and corridor are read from it."""
+"""The rolling map around the vehicle. The sectors, kerbs, free way, grid and corridor are read from it."""
 
 from __future__ import annotations
 
@@ -56,10 +56,6 @@ class LocalMap:
         """A row for each, as Hazard in kernels/terrain/geometry.h."""
         return self._native.hazards
 
-    @hazards.setter
-    def hazards(self, rows: np.ndarray) -> None:
-        self._native.hazards = rows
-
     @property
     def held(self) -> np.ndarray:
         """The hazards that no camera can look at."""
@@ -69,7 +65,11 @@ class LocalMap:
     def release(self) -> None:
         """Forget the held hazards."""
         hazards = self.hazards
-        self.hazards = hazards[hazards[:, IN_VIEW] != 0]
+        self._native.hazards = hazards[hazards[:, IN_VIEW] != 0]
+
+    def restore(self, held: np.ndarray) -> None:
+        """Add the hazards that an earlier run held in this place."""
+        self._native.hazards = np.concatenate([self.hazards, held], dtype=np.float32)
 
     def update(self, scans: Sequence[ObstacleScan], motion: EgoMotion, delay_s: float) -> MapReading:
         """`delay_s` is how long a vehicle may go on acting on this cycle's scene."""

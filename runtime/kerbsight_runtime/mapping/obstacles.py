@@ -118,7 +118,7 @@ class ObstacleDetector:
         return locate_boxes(xyxy, measured, Projection(self.rig, scan.pose))
 
     def _on_ground(self, disparity: Disparity, left: np.ndarray) -> ObstacleScan:
-        """With no ground in view, the camera is taken to be where the ground last showed it, or as mounted."""
+        """With no ground in view, the camera is where the ground last showed it, or as mounted."""
         pose = find_pose(self.rig, disparity.pixels, disparity.valid, self.mount)
         if pose is None:
             if self._last_pose is None:

@@ -100,7 +100,7 @@ class EgoMotion:
         return Step(motion, 0.0, doubt_m)
 
     def _guessed(self, views: Sequence[GroundView | None]) -> Step:
-        """It coasts through a short lapse. What else it may have done is slip, unless the view is unchanged."""
+        """It coasts through a short lapse. Any other travel is slip, unless the view is unchanged."""
         vehicle = self._vehicle
         for camera, before in enumerate(self._last_views):
             if before and camera not in self._anchors and not self._unknown_s:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
@@ -22,6 +22,13 @@ VERSION = 1
 SETUP = "/kerbsight/setup"
 SCENE = "/kerbsight/scene"
 CYCLE = "/kerbsight/turn"
+MAX_HAZARDS = 4096
+
+Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
+# A row of LocalMap.hazards. Its kerb height may be NaN.
+HazardRow = tuple[
+    Bounded, Bounded, Bounded, Bounded, Bounded, Bounded, float, Bounded, Bounded, Bounded, Bounded, Bounded
+]
 
 
 class Stored(BaseModel, ser_json_inf_nan="constants", populate_by_name=True):
@@ -86,3 +93,5 @@ class CycleRecord(Stored):
     cameras: list[CameraRecord] = Field(alias="shots")
     state: VehicleState | None
     inferences: dict[str, InferenceRecord] = Field(alias="cues")
+    release: bool = False
+    restored: tuple[HazardRow, ...] = Field(default=(), max_length=MAX_HAZARDS)

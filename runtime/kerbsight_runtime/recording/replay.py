@@ -144,7 +144,10 @@ class Replay:
         pairs = zip(self._cameras, record.cameras, strict=True)
         cameras = tuple(_camera_input(camera, given, messages, shift_ns) for camera, given in pairs)
         times = record.captured_ns + shift_ns, record.expires_ns + shift_ns
-        return CycleInput(record.number, *times, cameras, _shifted(record.state, shift_ns), record.inferences)
+        state = _shifted(record.state, shift_ns)
+        return CycleInput(
+            record.number, *times, cameras, state, record.inferences, record.release, record.restored
+        )
 
 
 def _camera_input(

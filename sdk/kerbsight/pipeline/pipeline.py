@@ -31,7 +31,7 @@ from kerbsight_runtime.mapping.local_map import blind_sectors
 from kerbsight_runtime.models.stereo_network import NetworkMatcher
 from kerbsight_runtime.recording.recorder import Recorder
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.types.protocols import Capturing, Output, Source, StateProvider
+from kerbsight_runtime.types.protocols import Capturing, Output, Releasing, Source, StateProvider
 from kerbsight_runtime.types.scene import Scene
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ class Pipeline:
         self._providers = [x for x in (motion, *self.outputs, *self.sources) if isinstance(x, StateProvider)]
         self._workers: list[OutputWorker] = []
         self._resources = ExitStack()
+        self._request = _ReleaseRequest()
         self._started = False
         self._closed = False
 
@@ -119,6 +120,13 @@ class Pipeline:
             yield scene
             if self._closed:
                 return
+
+    def release(self) -> None:
+        """Forget the hazards that are held out of view, once someone has checked that they are gone.
+
+        Any thread may call this. It takes effect in the next scene.
+        """
+        self._request.asked = True
 
     def report(self) -> dict[str, Any]:
         """Counts, stage times, each camera's state and, in a replay, its gaps."""
@@ -163,7 +171,8 @@ class Pipeline:
             metrics=self.metrics,
             load=lambda section: self._load_model(section, section.task),
         )
-        stages: list[Stage] = [MappingStage(self.vehicle, self._cameras, self.metrics)]
+        persist = all(source.live for source in self.sources)
+        stages: list[Stage] = [MappingStage(self.vehicle, self._cameras, self.metrics, persist)]
         for name, section in config.stages().items():
             stages += section.build(name, context)
         stages.append(SpeedLimitStage(self.vehicle))
@@ -225,7 +234,8 @@ class Pipeline:
             source.open(self.clock)
             self._resources.callback(source.close)
         lifetime_ns = round(self.config.expiry_ms * 1e6) if self.config.expiry_ms else None
-        return LiveInputs(self.sources, self._providers, self.clock, self.metrics, lifetime_ns)
+        operators = [x for x in (self._request, *self.outputs) if isinstance(x, Releasing)]
+        return LiveInputs(self.sources, self._providers, self.clock, self.metrics, lifetime_ns, operators)
 
     def _open_viewer(self, viewer: LiveView | Video | None) -> list[Observer]:
         if viewer is None:
@@ -281,6 +291,15 @@ class Pipeline:
         if model.task != task:
             raise InputError(f"{section.model}: a {model.task} model, where one for {task} is needed")
         return model
+
+
+class _ReleaseRequest:
+    asked = False
+
+    def take_release(self) -> bool:
+        if asked := self.asked:
+            self.asked = False
+        return asked
 
 
 def _check_identities(config: Config) -> None:
