@@ -23,6 +23,7 @@ extern "C" {
 #define KERBSIGHT_MOTION_BYTES 13
 #define KERBSIGHT_CAN_BASE_ID 0x500
 #define KERBSIGHT_CAN_MOTION 37 /* the uplink's id, less the base id */
+#define KERBSIGHT_CAN_LIMIT 38  /* the last id that an acceptance filter must pass, less the base id */
 
 enum kerbsight_health {
     KERBSIGHT_STOP = 1,
@@ -33,6 +34,41 @@ enum kerbsight_health {
     KERBSIGHT_NO_GROUND = 32,
     KERBSIGHT_NO_ATTITUDE = 64,
     KERBSIGHT_MODEL_FAULT = 128 /* objects may be missing; the sectors stand */
+};
+
+/* Why the sender's speed limit is under the vehicle's top speed. A later release may add to the end. */
+enum kerbsight_reason {
+    KERBSIGHT_REASON_NONE = 1,
+    KERBSIGHT_REASON_OTHER,
+    KERBSIGHT_REASON_OBSTACLE,
+    KERBSIGHT_REASON_KERB,
+    KERBSIGHT_REASON_DROP,
+    KERBSIGHT_REASON_OUT_OF_VIEW,
+    KERBSIGHT_REASON_UNMEASURED,
+    KERBSIGHT_REASON_DETECTION,
+    KERBSIGHT_REASON_NEVER_SEEN,
+    KERBSIGHT_REASON_STARTING,
+    KERBSIGHT_REASON_EXPIRED,
+    KERBSIGHT_REASON_EXITING,
+    KERBSIGHT_REASON_NEEDS_RESTART,
+    KERBSIGHT_REASON_DISCONNECTED,
+    KERBSIGHT_REASON_WRONG_MODE,
+    KERBSIGHT_REASON_SKEW,
+    KERBSIGHT_REASON_ENDED,
+    KERBSIGHT_REASON_LATE,
+    KERBSIGHT_REASON_STALLED,
+    KERBSIGHT_REASON_BLACK,
+    KERBSIGHT_REASON_BLOWN_OUT,
+    KERBSIGHT_REASON_COVERED,
+    KERBSIGHT_REASON_FROZEN,
+    KERBSIGHT_REASON_NO_DEPTH,
+    KERBSIGHT_REASON_IDENTICAL,
+    KERBSIGHT_REASON_SWAPPED,
+    KERBSIGHT_REASON_RECTIFIED_TWICE,
+    KERBSIGHT_REASON_MISALIGNED,
+    KERBSIGHT_REASON_STEREO_FAILED,
+    KERBSIGHT_REASON_NO_GROUND,
+    KERBSIGHT_REASON_NO_ATTITUDE
 };
 
 enum kerbsight_state { KERBSIGHT_UNKNOWN, KERBSIGHT_CLEAR, KERBSIGHT_OBSTACLE };
@@ -78,6 +114,13 @@ typedef struct {
 } kerbsight_object;
 
 typedef struct {
+    uint16_t speed_mmps; /* ahead, for the vehicle in robot.yaml; 0 is a stop */
+    uint16_t behind_cm;  /* from the rear bumper: ground that it sees, or has just driven on */
+    uint8_t reason;      /* a kerbsight_reason */
+    uint8_t sequence;    /* of the scene that it belongs to */
+} kerbsight_limit;
+
+typedef struct {
     uint16_t front_mm;      /* from the body origin to the bumper */
     uint16_t half_width_mm; /* with the room that you want at each side */
     uint16_t margin_mm;     /* to leave in front of the bumper */
@@ -85,13 +128,15 @@ typedef struct {
     uint16_t reaction_ms;   /* the link's delay, one frame period and the brakes' own delay */
 } kerbsight_vehicle;
 
-/* All zeros is a receiver that says stop, so a static one needs no set-up. Its fields are private. */
+/* All zeros is a receiver that says stop, so a static one needs no set-up. Its fields are private.
+ * The small ones come first, where an AVR reaches them in one instruction. */
 typedef struct {
-    uint8_t incoming[KERBSIGHT_SCENE_BYTES], scene[KERBSIGHT_SCENE_BYTES];
     uint32_t crc, sent_ms, heard_ms, offset_ms, fed_ms;
     uint16_t session, sequence, life_ms, late_ms;
+    kerbsight_limit limit;
     uint8_t length, block, awaited[5];
     bool in_frame, in_step, moving;
+    uint8_t incoming[KERBSIGHT_SCENE_BYTES], scene[KERBSIGHT_SCENE_BYTES];
 } kerbsight;
 
 /* Give it each byte from the UART. True when the byte completes a new scene or a stop. */
@@ -105,8 +150,13 @@ bool kerbsight_feed_can(kerbsight *self, uint16_t base_id, uint16_t id, const ui
 bool kerbsight_ok(kerbsight *self, uint32_t now_ms);
 
 /* The fastest forward speed from which the vehicle stops at its margin; 0 means brake.
+ * It is the lower of the sender's limit and what the sectors leave room for with `vehicle`.
  * Once it has given 0, it waits for 25 cm of new room, so that noise does not inch the vehicle forward. */
 uint16_t kerbsight_speed_limit_mmps(kerbsight *self, const kerbsight_vehicle *vehicle, uint32_t now_ms);
+
+/* The sender's own limit, and its reason. Once the watchdog has run out, that is a stop for being expired.
+ * False if the sender gives no limit, as release 0.1.0 does not. */
+bool kerbsight_get_limit(kerbsight *self, kerbsight_limit *limit, uint32_t now_ms);
 
 /* How far the bumper can go straight ahead. */
 uint16_t kerbsight_free_mm(kerbsight *self, const kerbsight_vehicle *vehicle, uint32_t now_ms);
@@ -144,6 +194,11 @@ static inline int16_t kerbsight_offset_cm(const kerbsight_corridor *way) {
 void kerbsight_motion(uint8_t out[KERBSIGHT_MOTION_BYTES], int16_t speed_mmps, int16_t yaw_rate_mradps);
 void kerbsight_motion_can(uint8_t out[8], uint16_t base_id, uint8_t counter, int16_t speed_mmps,
                           int16_t yaw_rate_mradps);
+
+/* Asks the sender to forget the hazards that it holds out of view. Send it only on an operator's word.
+ * On CAN it has the uplink's id, and shares its counter. */
+void kerbsight_release(uint8_t out[KERBSIGHT_MOTION_BYTES]);
+void kerbsight_release_can(uint8_t out[8], uint16_t base_id, uint8_t counter);
 
 #ifdef __cplusplus
 }

@@ -46,6 +46,8 @@ uint32_t kerbsight_stopping_mm(uint16_t speed_mmps, uint16_t brake_mmps2, uint16
 uint16_t kerbsight_speed_limit_mmps(kerbsight *self, const kerbsight_vehicle *vehicle, uint32_t now_ms) {
     const uint32_t free_mm = kerbsight_free_mm(self, vehicle, now_ms);
     const uint32_t delay_ms = (uint32_t)kerbsight_age_ms(self, now_ms) + vehicle->reaction_ms;
+    kerbsight_limit sent;
+    const bool limited = kerbsight_get_limit(self, &sent, now_ms);
     uint16_t limit = 0;
     if (delay_ms < UINT16_MAX && free_mm > (uint32_t)vehicle->margin_mm + (self->moving ? 0 : RESUME_MM)) {
         for (uint16_t bit = (MAX_SPEED_MMPS + 1UL) / 2; bit; bit >>= 1) {
@@ -54,5 +56,6 @@ uint16_t kerbsight_speed_limit_mmps(kerbsight *self, const kerbsight_vehicle *ve
         }
     }
     self->moving = limit >= MIN_SPEED_MMPS;
-    return self->moving ? limit : 0;
+    if (!self->moving) return 0;
+    return limited && sent.speed_mmps < limit ? sent.speed_mmps : limit;
 }

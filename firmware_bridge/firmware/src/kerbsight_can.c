@@ -7,6 +7,7 @@
 #define LAST_BYTES 4 /* of the scene, in the last message */
 #define VALID_UNIT_MS 4
 #define FORGET_MS 1000
+#define AT_RELEASE 6 /* in the uplink's message */
 
 static uint8_t checksum(uint16_t id, const uint8_t data[8]) { /* CRC-8/SAE-J1850 */
     uint8_t bytes[9], crc = 0xFF;
@@ -24,7 +25,9 @@ static uint8_t checksum(uint16_t id, const uint8_t data[8]) { /* CRC-8/SAE-J1850
  * is sent first. */
 bool kerbsight_feed_can(kerbsight *self, uint16_t base_id, uint16_t id, const uint8_t data[8], uint32_t now_ms) {
     const uint16_t index = (uint16_t)(id - base_id);
-    if (index >= MESSAGES || data[0] != checksum(id, data)) return false;
+    if (index > KERBSIGHT_CAN_LIMIT || data[0] != checksum(id, data)) return false;
+    if (index == KERBSIGHT_CAN_LIMIT) kerbsight_take_limit(self, data + AT_LIMIT);
+    if (index >= MESSAGES) return false;
     if (index == 0) {
         /* After a silence the counter says nothing. A sender that restarts begins with stops. */
         const bool stranger = !self->in_step || now_ms - self->heard_ms > FORGET_MS;
@@ -62,5 +65,11 @@ void kerbsight_motion_can(uint8_t out[8], uint16_t base_id, uint8_t counter, int
     put16(out + 2, (uint16_t)speed_mmps);
     put16(out + 4, (uint16_t)yaw_rate_mradps);
     put16(out + 6, 0);
+    out[0] = checksum((uint16_t)(base_id + KERBSIGHT_CAN_MOTION), out);
+}
+
+void kerbsight_release_can(uint8_t out[8], uint16_t base_id, uint8_t counter) {
+    kerbsight_motion_can(out, base_id, counter, KERBSIGHT_NOT_KNOWN, KERBSIGHT_NOT_KNOWN);
+    out[AT_RELEASE] = 1;
     out[0] = checksum((uint16_t)(base_id + KERBSIGHT_CAN_MOTION), out);
 }

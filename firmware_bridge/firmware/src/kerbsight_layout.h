@@ -19,7 +19,9 @@ enum {
     AT_OBJECTS = 174,
     OBJECT_BYTES = 12,
     AT_CORRIDOR = 222,
-    AT_BASIS = 230
+    AT_BASIS = 230,
+    AT_LIMIT = 2, /* in a limit's own frame, and in its CAN message */
+    LIMIT_BYTES = 6
 };
 
 static inline uint16_t get16(const uint8_t *at) { return (uint16_t)(at[0] | (uint16_t)at[1] << 8); }
@@ -31,5 +33,8 @@ static inline void put16(uint8_t *at, uint16_t value) {
 
 /* Make `incoming` the scene and feed the watchdog, unless it is too late to count. */
 bool kerbsight_take_incoming(kerbsight *self, uint32_t late_ms, uint32_t now_ms);
+
+/* Keep a limit's record for the scene that follows it. */
+void kerbsight_take_limit(kerbsight *self, const uint8_t record[LIMIT_BYTES]);
 
 #endif

@@ -21,6 +21,13 @@ bool kerbsight_take_incoming(kerbsight *self, uint32_t late_ms, uint32_t now_ms)
     return true;
 }
 
+void kerbsight_take_limit(kerbsight *self, const uint8_t record[LIMIT_BYTES]) {
+    self->limit.speed_mmps = get16(record);
+    self->limit.behind_cm = get16(record + 2);
+    self->limit.reason = record[4];
+    self->limit.sequence = record[5];
+}
+
 uint16_t kerbsight_get_health(kerbsight *self, uint32_t now_ms) {
     /* Latched, so that the counter's wrap cannot revive a scene. */
     if (now_ms - self->fed_ms >= self->life_ms) self->life_ms = 0;
@@ -29,6 +36,21 @@ uint16_t kerbsight_get_health(kerbsight *self, uint32_t now_ms) {
 
 bool kerbsight_ok(kerbsight *self, uint32_t now_ms) {
     return !(kerbsight_get_health(self, now_ms) & KERBSIGHT_STOP);
+}
+
+bool kerbsight_get_limit(kerbsight *self, kerbsight_limit *limit, uint32_t now_ms) {
+    const uint8_t health = (uint8_t)kerbsight_get_health(self, now_ms);
+    /* It may be one scene ahead, or one behind if a frame was lost. */
+    const bool in_step = (uint8_t)(self->sequence - self->limit.sequence + 1) <= 2;
+    *limit = self->limit;
+    if (health & KERBSIGHT_STOP) limit->speed_mmps = 0;
+    if (health & KERBSIGHT_EXPIRED || !in_step) {
+        limit->speed_mmps = limit->behind_cm = 0;
+        limit->reason = KERBSIGHT_REASON_EXPIRED;
+    }
+    /* For good, so that the sequence's wrap cannot revive it. */
+    if (!in_step && self->limit.reason && !(health & KERBSIGHT_EXPIRED)) self->limit = *limit;
+    return self->limit.reason;
 }
 
 uint16_t kerbsight_age_ms(kerbsight *self, uint32_t now_ms) {

@@ -3,6 +3,9 @@
 
 #define KIND_SCENE 1
 #define KIND_MOTION 2
+#define KIND_LIMIT 3
+#define KIND_RELEASE 4
+#define LIMIT_FRAME_BYTES (AT_LIMIT + LIMIT_BYTES + 4)
 #define FRAME_BYTES (KERBSIGHT_SCENE_BYTES + 4)
 #define CRC_OF_A_WHOLE_FRAME 0x2144DF1CUL
 #define DRIFT_SHIFT 6 /* the two clocks may differ by one part in 64 */
@@ -56,11 +59,13 @@ static void append(kerbsight *self, uint8_t byte) {
 
 bool kerbsight_feed(kerbsight *self, uint8_t byte, uint32_t now_ms) {
     if (byte == 0) {
-        const bool whole = self->length == FRAME_BYTES && self->block == 0 && self->crc == CRC_OF_A_WHOLE_FRAME;
+        const uint8_t length = self->length, kind = self->incoming[AT_KIND];
+        const bool whole = self->block == 0 && self->crc == CRC_OF_A_WHOLE_FRAME;
         self->crc = self->length = self->block = 0;
         self->in_frame = false;
-        return whole && self->incoming[AT_VERSION] == KERBSIGHT_VERSION &&
-               self->incoming[AT_KIND] == KIND_SCENE && take_if_new(self, now_ms);
+        if (!whole || self->incoming[AT_VERSION] != KERBSIGHT_VERSION) return false;
+        if (kind == KIND_LIMIT && length == LIMIT_FRAME_BYTES) kerbsight_take_limit(self, self->incoming + AT_LIMIT);
+        return kind == KIND_SCENE && length == FRAME_BYTES && take_if_new(self, now_ms);
     }
     if (self->block) {
         self->block--;
@@ -73,12 +78,12 @@ bool kerbsight_feed(kerbsight *self, uint8_t byte, uint32_t now_ms) {
     return false;
 }
 
-void kerbsight_motion(uint8_t out[KERBSIGHT_MOTION_BYTES], int16_t speed_mmps, int16_t yaw_rate_mradps) {
+static void uplink(uint8_t out[KERBSIGHT_MOTION_BYTES], int16_t first, int16_t second, uint8_t kind) {
     uint32_t crc = 0;
     out[2] = KERBSIGHT_VERSION;
-    out[3] = KIND_MOTION;
-    put16(out + 4, (uint16_t)speed_mmps);
-    put16(out + 6, (uint16_t)yaw_rate_mradps);
+    out[3] = kind;
+    put16(out + 4, (uint16_t)first);
+    put16(out + 6, (uint16_t)second);
     for (uint8_t at = 2; at < 8; at++) crc = crc32(crc, out[at]);
     put16(out + 8, (uint16_t)crc);
     put16(out + 10, (uint16_t)(crc >> 16));
@@ -92,3 +97,9 @@ void kerbsight_motion(uint8_t out[KERBSIGHT_MOTION_BYTES], int16_t speed_mmps, i
         }
     }
 }
+
+void kerbsight_motion(uint8_t out[KERBSIGHT_MOTION_BYTES], int16_t speed_mmps, int16_t yaw_rate_mradps) {
+    uplink(out, speed_mmps, yaw_rate_mradps, KIND_MOTION);
+}
+
+void kerbsight_release(uint8_t out[KERBSIGHT_MOTION_BYTES]) { uplink(out, 0, 0, KIND_RELEASE); }

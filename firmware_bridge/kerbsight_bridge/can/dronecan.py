@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import math
 import struct
 from collections import Counter
 from collections.abc import Sequence
@@ -14,10 +15,14 @@ from pydantic import Field
 from kerbsight_bridge.health import Health, health_of
 from kerbsight_bridge.links.can_bus import EXTENDED_BITS, BusOptions, CanFrame, CanLink
 from kerbsight_bridge.links.output import LinkOutput
-from kerbsight_bridge.mavlink.distances import DEFAULT_MARGIN_M, FACES, for_ardupilot
+from kerbsight_bridge.mavlink import ardupilot
+from kerbsight_bridge.mavlink.distances import FACES
 from kerbsight_runtime.base.addresses import options_of
 from kerbsight_runtime.base.clock import NS_PER_S, Clock
+from kerbsight_runtime.mapping.ranges import verdict_within
 from kerbsight_runtime.types.scene import Scene
+from kerbsight_runtime.types.verdict import Verdict
+from kerbsight_runtime.vehicle import Vehicle
 
 # Each data type's id and signature.
 PROXIMITY = 21910, 0x99DD3985FB3222CE
@@ -36,7 +41,8 @@ class DroneCanOptions(BusOptions):
     bitrate: int = Field(default=1_000_000, ge=1000, le=1_000_000)
     node_id: int = Field(default=100, ge=1, le=125)
     sensor_id: int = Field(default=0, ge=0, le=255)  # ArduPilot's PRX1_ADDR
-    margin_m: float = Field(default=DEFAULT_MARGIN_M, ge=0.2, le=100)  # its AVOID_MARGIN
+    margin_m: float = Field(default=ardupilot.DEFAULT_MARGIN_M, ge=0.2, le=100)  # its AVOID_MARGIN
+    go_unseen: bool = False  # the vehicle may move where no camera looks
 
 
 class DroneCanOutput(LinkOutput[Sequence[CanFrame]]):
@@ -46,6 +52,15 @@ class DroneCanOutput(LinkOutput[Sequence[CanFrame]]):
         self.link.require(2 * len(FACES) * EXTENDED_BITS, 2 * EXTENDED_BITS, "bitrate")
         self._transfers: Counter[int] = Counter()
         self._health = Health.STOP | Health.STARTING
+        self._avoidance = ardupilot.Avoidance(self._options.margin_m)
+        self._vehicle: Vehicle | None = None
+        self._stops = True
+
+    def fit(self, vehicle: Vehicle) -> None:
+        self._vehicle = vehicle
+
+    def verdict(self, scene: Scene) -> Verdict:
+        return verdict_within(scene, 0.0 if self._stops else math.inf, self._vehicle or Vehicle())
 
     def open(self, clock: Clock) -> None:
         self._clock = clock
@@ -54,7 +69,8 @@ class DroneCanOutput(LinkOutput[Sequence[CanFrame]]):
 
     def send(self, scene: Scene) -> None:
         """ArduPilot keeps the last reading of each 45°, so each gets its nearest. 0 is "nothing seen"."""
-        distances = for_ardupilot(scene, self._options.margin_m)
+        distances = ardupilot.measured(scene, self._avoidance, self._vehicle, not self._options.go_unseen)
+        self._stops = ardupilot.stops_ahead(distances, self._avoidance)
         readings = [(bearing, cm) for bearing, cm in distances.nearest() if cm <= distances.max_cm]
         for bearing_deg, cm in readings or [(0.0, 0)]:
             reading = struct.pack(

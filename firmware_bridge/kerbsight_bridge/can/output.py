@@ -16,7 +16,8 @@ from kerbsight_runtime.base.addresses import options_of
 from kerbsight_runtime.types.scene import Scene
 
 BASE_ID = 0x500
-MESSAGES = 37  # for each scene; the id after them is the uplink's
+MESSAGES = 37  # of a scene, from the base id on
+UPLINK, LIMIT = 37, 38  # their ids, less the base id
 RECORD_BYTES = 6
 STATUS = struct.Struct("<B2HB")
 VALID_UNIT_MS = 4
@@ -41,7 +42,7 @@ def checksum(identifier: int, rest: bytes) -> int:
 
 class CanOptions(BusOptions):
     base_id: Annotated[int, BeforeValidator(lambda text: int(text, 0))] = Field(
-        default=BASE_ID, ge=0, le=0x7FF - MESSAGES
+        default=BASE_ID, ge=0, le=0x7FF - LIMIT
     )
 
 
@@ -49,7 +50,7 @@ class CanOutput(McuOutput[Sequence[CanFrame]]):
     def __init__(self, address: str) -> None:
         options = options_of(address, CanOptions)
         super().__init__(address, CanLink(address, options))
-        self.link.require(MESSAGES * STANDARD_BITS, 0, "bitrate")
+        self.link.require((MESSAGES + 1) * STANDARD_BITS, 0, "bitrate")
         self._base_id, self._counter = options.base_id, 0
         self._uplink_counter: int | None = None
 
@@ -59,6 +60,7 @@ class CanOutput(McuOutput[Sequence[CanFrame]]):
         age_ms, valid_ms = fields.ages_ms(scene, self._clock.now_ns())
         status = STATUS.pack(fields.VERSION, health_of(scene), age_ms, min(valid_ms // VALID_UNIT_MS, 255))
         self.link.write([self._frame(0, status)])
+        self.link.write([self._frame(LIMIT, fields.limit(scene, self._counter))])
         body = fields.body(scene).ljust((MESSAGES - 1) * RECORD_BYTES, b"\0")
         records = [body[at : at + RECORD_BYTES] for at in range(0, len(body), RECORD_BYTES)]
         self.link.write([self._frame(index, record) for index, record in enumerate(records, 1)])
@@ -69,7 +71,9 @@ class CanOutput(McuOutput[Sequence[CanFrame]]):
 
     def _receive(self, frames: Sequence[CanFrame]) -> None:
         for identifier, data, extended in frames:
-            ours = identifier == self._base_id + MESSAGES and not extended and len(data) == 8
+            ours = identifier == self._base_id + UPLINK and not extended and len(data) == 8
             if ours and data[0] == checksum(identifier, data[1:]) and data[1] != self._uplink_counter:
                 self._uplink_counter = data[1]
                 self._hear_motion(data[2:6])
+                if data[6] & 1:
+                    self._release.ask(self._clock.now_ns())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import ipaddress
 import select
@@ -18,6 +19,7 @@ from kerbsight_runtime.base.passwords import without_passwords
 
 CONNECT_TIMEOUT_S = 0.5
 LINGER_S = 0.2
+LASTING_PORTS = range(20000, 30000)  # below those that Linux hands out
 MAX_UNSENT_BYTES = 2048  # a third of a second at 30 scenes a second
 
 
@@ -47,13 +49,25 @@ class NetworkLink(Link[bytes]):
 
 
 class UdpLink(NetworkLink):
+    """PX4 answers its first partner's port until it reboots, so each run tries to send from the same."""
+
     def __init__(self, address: str, local_port: int = 0) -> None:
         super().__init__(address)
         self._local_port = local_port
 
     def connect(self) -> Datagrams:
         loopback = "127.0.0.1" if self.family == socket.AF_INET else "::1"
-        return Datagrams(self.family, (loopback if self.local else "", self._local_port), self.target)
+        host = loopback if self.local else ""
+        if self._local_port:
+            return Datagrams(self.family, (host, self._local_port), self.target)
+        try:
+            return Datagrams(
+                self.family, (host, LASTING_PORTS[int(self.target[1]) % len(LASTING_PORTS)]), self.target
+            )
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return Datagrams(self.family, (host, 0), self.target)
 
 
 class TcpLink(NetworkLink):

@@ -8,22 +8,24 @@ from typing import Any
 
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
-from kerbsight_bridge.mavlink.distances import FACES, INCREMENT_DEG, MIN_CM, NO_DATA, Distances
+from kerbsight_bridge.mavlink.distances import CLOCKWISE, FACES, INCREMENT_DEG, MIN_CM, NO_DATA, Distances
 
 SENSOR = mavlink.MAV_DISTANCE_SENSOR_UNKNOWN
 # The most bytes that each takes for one scene.
 RING_BYTES, BEAMS_BYTES, POINTS_BYTES = 179, 34 * len(FACES), 40 * len(FACES)
 
 
-def ring(distances: Distances, captured_ns: int) -> Any:
+def ring(distances: Distances, captured_ns: int, hidden_from_px4: bool = False) -> Any:
+    """ArduPilot also takes the elements counter-clockwise. PX4 drops such a message, and hears silence."""
+    cm = distances.cm[CLOCKWISE] if hidden_from_px4 else distances.cm
     return mavlink.MAVLink_obstacle_distance_message(
         time_usec=captured_ns // 1000,
         sensor_type=SENSOR,
-        distances=distances.cm.tolist(),
-        increment=INCREMENT_DEG,
+        distances=cm.tolist(),
+        increment=0 if hidden_from_px4 else INCREMENT_DEG,
         min_distance=MIN_CM,
         max_distance=distances.max_cm,
-        increment_f=INCREMENT_DEG,
+        increment_f=-INCREMENT_DEG if hidden_from_px4 else INCREMENT_DEG,
         angle_offset=-180,
         frame=mavlink.MAV_FRAME_BODY_FRD,
     )

@@ -1,28 +1,27 @@
-"""Distances for each scene in the autopilot's own terms, and faults as texts for the pilot."""
+"""Distances for each scene in the autopilot's own terms, limits for its script, and texts for the pilot."""
 
 from __future__ import annotations
 
 import logging
-import textwrap
-from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from pymavlink.dialects.v20 import ardupilotmega as mavlink
-
 from kerbsight_bridge.links.output import LinkOutput
-from kerbsight_bridge.mavlink import messages, parameters
+from kerbsight_bridge.mavlink import messages, problems, script
 from kerbsight_bridge.mavlink.address import parse
 from kerbsight_bridge.mavlink.autopilot import LOST_NS, Autopilot
-from kerbsight_bridge.mavlink.distances import Distances, for_ardupilot, for_either, for_px4
+from kerbsight_bridge.mavlink.parameters import Setup
+from kerbsight_bridge.mavlink.pilot_texts import PilotTexts
+from kerbsight_bridge.mavlink.shaping import Shaped, Shaper
 from kerbsight_runtime.base.clock import NS_PER_S, Clock
-from kerbsight_runtime.mapping.ranges import means_stop
-from kerbsight_runtime.types import faults
-from kerbsight_runtime.types.scene import Scene
-from kerbsight_runtime.vehicle import VehicleState
+from kerbsight_runtime.mapping.ranges import means_stop, verdict_within
+from kerbsight_runtime.types.scene import Scene, Sectors
+from kerbsight_runtime.types.verdict import Problem, Verdict
+from kerbsight_runtime.vehicle import Vehicle, VehicleState
 
-TEXT_PERIOD_NS = NS_PER_S // 2
-TEXT_CHARACTERS = 50
+REVIEW_PERIOD_NS = NS_PER_S // 2
+MAX_VALID_MS = 400  # the sender is never silent for longer
 
 
 class MavlinkOutput(LinkOutput[bytes]):
@@ -30,13 +29,19 @@ class MavlinkOutput(LinkOutput[bytes]):
         link, self._options = parse(address)
         super().__init__(address, link)
         self._autopilot = Autopilot(self.link, self._options)
-        self._told: tuple[str, ...] = ()  # the faults that the pilot last heard of
-        self._complaints: dict[str, str] = {}  # in short and in full
-        self._untold: deque[str] = deque(maxlen=32)
+        self._shaper = Shaper(self._autopilot, self._options)
+        self._texts = PilotTexts()
+        self._verdict = Verdict(0.0)
+        self._problems: list[Problem] = []  # of the set-up
+        self._said: set[str] = set()
+        self._mode_said: tuple[list[Problem], bool] = [], False
+
+    def fit(self, vehicle: Vehicle) -> None:
+        self._shaper.vehicle = vehicle
 
     def open(self, clock: Clock) -> None:
         self._clock = clock
-        self._opened_ns = self._text_due_ns = self._review_due_ns = clock.now_ns()
+        self._opened_ns = self._review_due_ns = clock.now_ns()
         self._autopilot.open(clock)
 
     def send(self, scene: Scene) -> None:
@@ -45,63 +50,67 @@ class MavlinkOutput(LinkOutput[bytes]):
     def state_at(self, time_ns: int) -> VehicleState | None:
         return self._autopilot.motion.history.nearest(time_ns)
 
-    def _messages(self, scene: Scene) -> Iterator[Any]:
-        distances, ardupilot = self._distances(scene), self._autopilot.kind == "ardupilot"
-        yield messages.ring(distances, scene.captured_ns)
-        if self._options.distance_sensor:
-            yield from messages.beams(distances, scene.captured_ns, whole_face=ardupilot)
-        if self._options.obstacle_3d and ardupilot:
-            yield from messages.points(distances, scene.captured_ns)
-        yield from self._autopilot.chores(streams=True)
-        now_ns = self._clock.now_ns()
-        if now_ns >= self._review_due_ns:
-            self._review_due_ns = now_ns + TEXT_PERIOD_NS
-            self._review(scene, now_ns)
-        yield from self._text(scene, now_ns)
+    def take_release(self) -> bool:
+        return self._autopilot.release.take()
 
-    def _distances(self, scene: Scene) -> Distances:
-        kind, values = self._autopilot.kind, self._autopilot.values
-        if kind is None or self._autopilot.heard not in (None, kind):
-            return for_either(scene)
-        if kind == "ardupilot":
-            margin_m = values.get("AVOID_MARGIN", self._options.margin_m)
-            return for_ardupilot(scene, margin_m, backs_away=values.get("AVOID_BACKUP_SPD", 0) > 0)
-        return for_px4(scene, max(values.get("CP_DIST", 0), 0), goes_blind=bool(values.get("CP_GO_NO_DATA")))
+    def verdict(self, scene: Scene) -> Verdict:
+        return self._verdict
+
+    def _messages(self, scene: Scene) -> Iterator[Any]:
+        autopilot, now_ns = self._autopilot, self._clock.now_ns()
+        refusal = problems.refusal(autopilot)
+        told = _as_stop(scene) if refusal else scene
+        shaped = self._shaper(told, now_ns)
+        yield messages.ring(shaped.distances, scene.captured_ns, shaped.hidden_from_px4)
+        if (autopilot.heard or autopilot.kind) != "px4":
+            flags = script.BLIND * means_stop(told) | script.FENCED * shaped.fenced
+            valid_ms = min(max((scene.expires_ns - now_ns) // 1_000_000, 0), MAX_VALID_MS)
+            yield script.limits(autopilot.target, shaped.speeds, flags, valid_ms)
+        if not (shaped.hidden_from_px4 or shaped.fenced):
+            yield from self._optional(shaped, scene.captured_ns)
+        yield from autopilot.chores()
+
+        if now_ns >= self._review_due_ns:
+            self._review_due_ns = now_ns + REVIEW_PERIOD_NS
+            self._review(scene, now_ns)
+        self._verdict = self._judged(scene, shaped, refusal)
+        yield from self._texts.due(scene, self._verdict, now_ns)
+
+    def _optional(self, shaped: Shaped, captured_ns: int) -> Iterator[Any]:
+        ardupilot = self._autopilot.kind == "ardupilot"
+        if self._options.distance_sensor:
+            yield from messages.beams(shaped.distances, captured_ns, whole_face=ardupilot)
+        if self._options.obstacle_3d and ardupilot:
+            yield from messages.points(shaped.distances, captured_ns)
+
+    def _judged(self, scene: Scene, shaped: Shaped, refusal: Problem | None) -> Verdict:
+        autopilot = self._autopilot
+        verdict = verdict_within(scene, shaped.limit_mps, self._shaper.vehicle or Vehicle())
+        if refusal:
+            verdict = Verdict(0.0, refusal)
+        elif verdict.word != "STOP" and (report := autopilot.script) and report.holding:
+            verdict = Verdict(0.0, problems.HELD)
+        of_mode = problems.of_mode(autopilot)
+        if (of_mode, autopilot.armed) != self._mode_said:  # on entering the mode, and again on arming
+            self._mode_said = of_mode, autopilot.armed
+            for problem in of_mode:
+                self._texts.add(problem.word, urgent=True)
+        return replace(verdict, problems=(*problems.of_link(autopilot), *of_mode, *self._problems))
 
     def _review(self, scene: Scene, now_ns: int) -> None:
-        """Say once, here and to the pilot, each thing that is wrong with the autopilot's set-up."""
-        autopilot, found = self._autopilot, {}
-        if autopilot.kind is None and now_ns - self._opened_ns >= LOST_NS:
-            found["no heartbeat, so stop"] = (
-                "no heartbeat from PX4 or ArduPilot, so only stop is sent; on a one-way link, add ?autopilot="
-            )
-        if autopilot.heard and autopilot.heard != autopilot.kind:
-            found[f"set for {autopilot.kind}, not this"] = (
-                f"the autopilot is {autopilot.heard}, not {autopilot.kind}, so only stop is sent"
-            )
-        if autopilot.heard and autopilot.settled:
-            values = autopilot.values | {parameters.REACH: scene.sectors.max_range_m}
-            for each in parameters.complaints(autopilot.heard, values):
-                found[f"check {each.rule.name}"] = f"{each.text}; {each.fix}"
-        for short, full in found.items():
-            if self._complaints.get(short) != full:
-                logging.getLogger("kerbsight").warning("%s: %s", self.name, full)
-                self._untold.append(short)
-        self._complaints = found
+        """Say once, here and to the pilot, each thing that is wrong with the link or the set-up."""
+        autopilot, vehicle = self._autopilot, self._shaper.vehicle or Vehicle()
+        setup = Setup(autopilot.values, vehicle, scene.sectors.max_range_m, self._options.go_unseen)
+        self._problems = problems.of_setup(autopilot, setup)
+        patient = autopilot.heard is None and now_ns - self._opened_ns < LOST_NS
+        found = self._problems + ([] if patient else problems.of_link(autopilot))
+        for problem in found:
+            if problem.word not in self._said:
+                logging.getLogger("kerbsight").warning("%s: %s; %s", self.name, problem.cause, problem.remedy)
+                self._texts.add(problem.word)
+        self._said = {problem.word for problem in found}
 
-    def _text(self, scene: Scene, now_ns: int) -> Iterator[Any]:
-        """At most two a second, so that a flickering fault does not flood the ground station."""
-        changed = scene.faults != self._told
-        if now_ns < self._text_due_ns and not (changed and faults.EXITING in scene.faults):
-            return
-        if changed:
-            self._told, text = scene.faults, ", ".join(scene.faults) or "faults cleared"
-            severity = mavlink.MAV_SEVERITY_CRITICAL if means_stop(scene) else mavlink.MAV_SEVERITY_WARNING
-            severity = mavlink.MAV_SEVERITY_INFO if scene.faults in ((), (faults.STARTING,)) else severity
-        elif self._untold:
-            text, severity = self._untold.popleft(), mavlink.MAV_SEVERITY_WARNING
-        else:
-            return
-        self._text_due_ns = now_ns + TEXT_PERIOD_NS
-        short = textwrap.shorten(f"Kerbsight: {text}", TEXT_CHARACTERS, placeholder="...")
-        yield mavlink.MAVLink_statustext_message(severity, short.encode("ascii", "replace"))
+
+def _as_stop(scene: Scene) -> Scene:
+    blind = Sectors.unknown(scene.sectors.in_view, scene.sectors.max_range_m)
+    return Scene(scene.captured_ns, scene.expires_ns, blind)

@@ -7,7 +7,8 @@ import struct
 
 import numpy as np
 
-from kerbsight_runtime.mapping.ranges import floor_cm, free_cm, range_cm
+from kerbsight_bridge.mcu import reasons
+from kerbsight_runtime.mapping.ranges import floor_cm, free_cm, range_cm, verdict_of
 from kerbsight_runtime.types.scene import Basis, Corridor, Kerbs, Objects, Scene, Sectors
 from kerbsight_runtime.vehicle import VehicleState
 
@@ -29,6 +30,7 @@ KINDS = {
 }
 
 THREE, OBJECT, CORRIDOR, MOTION = map(struct.Struct, ("<3h", "<2h2H2B2b", "<4hH", "<2h"))
+LIMIT = struct.Struct("<2H2B")
 NO_OBJECT = OBJECT.pack(NOT_KNOWN, NOT_KNOWN, NO_COLLISION, NOT_TRACKED, 0, 0, NO_SPEED, NO_SPEED)
 NOTHING = THREE.pack(NOT_KNOWN, NOT_KNOWN, NOT_KNOWN)
 
@@ -43,6 +45,18 @@ def body(scene: Scene) -> bytes:
     """The sectors, the nearest kerb, the nearest drop-off, the nearest objects and the corridor."""
     steps = _step(scene.kerbs, 1) + _step(scene.kerbs, -1)
     return _sectors(scene.sectors) + steps + _objects(scene.objects) + _corridor(scene.corridor)
+
+
+def limit(scene: Scene, sequence: int) -> bytes:
+    """The speed limit and the free way behind, both rounded down, and the limit's reason."""
+    verdict = verdict_of(scene)
+    given = math.isfinite(verdict.speed_limit_mps)
+    return LIMIT.pack(
+        int(min(1000 * verdict.speed_limit_mps + 0.01, 0xFFFF)),
+        int(min(floor_cm(scene.free_behind_m), 0xFFFF)),
+        reasons.code_of(verdict.reason) if given else reasons.NO_LIMIT_GIVEN,
+        sequence % 256,
+    )
 
 
 def motion(record: bytes, now_ns: int) -> VehicleState | None:

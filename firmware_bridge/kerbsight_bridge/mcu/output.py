@@ -1,4 +1,4 @@
-"""`serial://DEVICE`: one frame for each scene, and the vehicle's speed and yaw rate in return."""
+"""`serial://DEVICE`: a limit and a frame for each scene, and the vehicle's motion in return."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from kerbsight_runtime.mapping.ranges import floor_cm
 from kerbsight_runtime.types.scene import Scene
 
 HEADER = struct.Struct("<2B2HI4H")
-SCENE, MOTION = 1, 2
+SCENE, MOTION, LIMIT, RELEASE = 1, 2, 3, 4  # the kinds of frame
 FRAME_BYTES = 239
+LIMIT_FRAME_BYTES = 15
 
 
 class SerialOptions(BaseModel, extra="forbid"):
@@ -40,18 +41,28 @@ def encode(scene: Scene, session: int, sequence: int, now_ns: int) -> bytes:
     return frame(header + fields.body(scene))
 
 
+def encode_limit(scene: Scene, sequence: int) -> bytes:
+    """A frame of its own, since the scene's is full and 0.1.0's receivers drop one of another length."""
+    return frame(bytes([fields.VERSION, LIMIT]) + fields.limit(scene, sequence))
+
+
 class SerialOutput(McuOutput[bytes]):
     def __init__(self, address: str, link: Link[bytes] | None = None) -> None:
         super().__init__(address, link or SerialLink(address, options_of(address, SerialOptions).baud))
-        self.link.require(BITS_PER_BYTE * FRAME_BYTES, 0, "baud")
+        self.link.require(BITS_PER_BYTE * (LIMIT_FRAME_BYTES + FRAME_BYTES), 0, "baud")
         self._session, self._sequence = secrets.randbits(16), 0
         self._deframer = Deframer()
 
     def send(self, scene: Scene) -> None:
         self._sequence += 1
-        self.link.write(encode(scene, self._session, self._sequence, self._clock.now_ns()))
+        limit = encode_limit(scene, self._sequence)
+        self.link.write(limit + encode(scene, self._session, self._sequence, self._clock.now_ns()))
 
     def _receive(self, data: bytes) -> None:
         for payload in self._deframer.feed(data):
-            if payload[:2] == bytes([fields.VERSION, MOTION]) and len(payload) == 2 + fields.MOTION.size:
+            if len(payload) != 2 + fields.MOTION.size or payload[0] != fields.VERSION:
+                continue
+            if payload[1] == MOTION:
                 self._hear_motion(payload[2:])
+            elif payload[1] == RELEASE:
+                self._release.ask(self._clock.now_ns())

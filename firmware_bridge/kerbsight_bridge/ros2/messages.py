@@ -14,7 +14,9 @@ from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.base.ros import ros
 from kerbsight_runtime.mapping import laser_scan
 from kerbsight_runtime.mapping.ranges import means_stop
+from kerbsight_runtime.mapping.speed import CREEP_MPS
 from kerbsight_runtime.types.scene import Cell, Corridor, Grid, Objects, Scene
+from kerbsight_runtime.types.verdict import Verdict
 from kerbsight_runtime.vehicle import Mount
 
 ENCODINGS = {("uint8", 2): "mono8", ("uint8", 3): "bgr8", ("float32", 2): "32FC1"}
@@ -82,6 +84,20 @@ def corridor(head: Any, name: str, way: Corridor | None) -> Any:
     return types.DiagnosticArray(header=head, status=[status])
 
 
+def number(value: float) -> Any:
+    return ros("std_msgs.msg").Float32(data=float(value))
+
+
+def word(text: object) -> Any:
+    return ros("std_msgs.msg").String(data="" if text is None else str(text))
+
+
+def nav2_speed_limit(head: Any, limit_mps: float) -> Any:
+    """To Nav2, 0 means no limit. A stop is the collision monitor's to make, so it leaves a creep to turn by."""
+    limit_mps = 0.0 if math.isinf(limit_mps) else limit_mps or CREEP_MPS
+    return ros("nav2_msgs.msg").SpeedLimit(header=head, percentage=False, speed_limit=float(limit_mps))
+
+
 def image(head: Any, pixels: np.ndarray) -> Any:
     return ros("sensor_msgs.msg").Image(
         header=head,
@@ -127,11 +143,14 @@ def detection(head: Any, objects: Objects, index: int, place_m: np.ndarray) -> A
     return message
 
 
-def diagnostics(head: Any, name: str, scene: Scene, age_ns: int) -> Any:
+def diagnostics(head: Any, name: str, scene: Scene, verdict: Verdict, age_ns: int) -> Any:
     types = ros("diagnostic_msgs.msg")
     status = types.DiagnosticStatus
     level = status.ERROR if means_stop(scene) else status.WARN if scene.faults else status.OK
     text = ", ".join(scene.faults) or ("nothing is measured" if level == status.ERROR else "ok")
-    values = [types.KeyValue(key="age_ms", value=f"{age_ns / 1e6:.1f}")]
+    facts = {"age_ms": f"{age_ns / 1e6:.1f}", "speed_limit_mps": f"{verdict.speed_limit_mps:.2f}"}
+    if reason := verdict.reason:
+        facts |= {"reason": str(reason), "cause": reason.cause, "remedy": reason.remedy}
+    values = [types.KeyValue(key=key, value=value) for key, value in facts.items()]
     entry = status(level=level, name=name, message=text, hardware_id="kerbsight", values=values)
     return types.DiagnosticArray(header=head, status=[entry])

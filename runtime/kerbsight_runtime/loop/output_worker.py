@@ -14,12 +14,15 @@ from dataclasses import replace
 from kerbsight_runtime.base.clock import Clock
 from kerbsight_runtime.base.metrics import ChannelStats, Metrics
 from kerbsight_runtime.base.trace import Outcome, Sending
+from kerbsight_runtime.mapping.ranges import verdict_of
 from kerbsight_runtime.types.faults import EXITING, EXPIRED, STARTING, Fault
-from kerbsight_runtime.types.protocols import Buffered, Output, Paced, Viewer
+from kerbsight_runtime.types.protocols import Buffered, Output, Paced, Reporting, Viewer
 from kerbsight_runtime.types.scene import Scene, Sectors
+from kerbsight_runtime.types.verdict import Problem, Verdict
 
 STOP_PERIOD_NS = 50_000_000
 MAX_SILENCE_NS = 400_000_000  # autopilots give up on a sensor after 0.5 s, and ArduPilot then drives on
+BLOCKED_NS = 500_000_000
 LAST_STOPS = 3  # a datagram can be lost
 LOG_BACKLOG = 1024
 CLOSE_TIMEOUT_S = 2.0
@@ -90,6 +93,8 @@ class OutputWorker:
         self._offered_ns = 0
         self._stop_due_ns = clock.now_ns()
         self._stop_cause = STARTING
+        self._told: tuple[Scene, int] | None = None  # the last scene or stop that went, and when
+        self._failing = False  # the last try raised
         output.open(clock)
         self._called = Wakeup()
         self._done = Wakeup()
@@ -112,6 +117,20 @@ class OutputWorker:
             return False
         self._called.set()
         return ready
+
+    def verdict(self) -> Verdict:
+        """What a controller was last told. Silence counts as a stop, since its watchdog takes it so."""
+        told = self._told
+        if self._failing:
+            cause = f"Nothing reaches it: {self._stats.last_error}"
+            return Verdict(0.0, Problem("link down", cause, "check the cable and the address"))
+        if told is None:
+            return Verdict(0.0, STARTING)
+        scene, sent_ns = told
+        if self._thread and self._clock.now_ns() - sent_ns > BLOCKED_NS:
+            cause = "It takes no more messages"
+            return Verdict(0.0, Problem("blocked", cause, "check the link, or what the output waits for"))
+        return self.output.verdict(scene) if isinstance(self.output, Reporting) else verdict_of(scene)
 
     def await_send(self, deadline_ns: int) -> None:
         if self._slow_sends < SLOW_SENDS or self._slow_sends % RETRY_EVERY == 0:
@@ -220,5 +239,8 @@ class OutputWorker:
             self.output.send(scene)
         except Exception as error:
             self._stats.note_error(self.output.name, error)
+            self._failing = True
             return False
+        self._told = scene, self._clock.now_ns()
+        self._failing = False
         return True

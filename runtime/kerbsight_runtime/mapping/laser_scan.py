@@ -7,8 +7,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from kerbsight_runtime.mapping.ranges import floor_cm, free_cm, means_stop, range_cm
-from kerbsight_runtime.types.scene import BEARINGS_RAD, SECTOR_COUNT, SECTOR_RAD, Scene
+from kerbsight_runtime.mapping.ranges import (
+    floor_cm,
+    free_cm,
+    means_stop,
+    range_cm,
+    verdict_by_sectors,
+    verdict_of,
+)
+from kerbsight_runtime.types.reasons import Reason
+from kerbsight_runtime.types.scene import AHEAD, BEARINGS_RAD, SECTOR_COUNT, SECTOR_RAD, Scene
+from kerbsight_runtime.types.verdict import Verdict
+from kerbsight_runtime.vehicle import Vehicle
 
 BEAMS = 5  # for each sector
 BEAM_RAD = SECTOR_RAD / BEAMS
@@ -30,6 +40,26 @@ def ranges_m(scene: Scene) -> np.ndarray:
     return (
         np.where(np.isinf(cm), cm, np.minimum(cm / 100, sectors.max_range_m)).astype(np.float32).repeat(BEAMS)
     )
+
+
+def fence_m(scene: Scene, vehicle: Vehicle) -> np.ndarray:
+    """Returns that are no obstacles: ahead for a stop, and behind where the known ground ends.
+
+    Each lies at least half the margin outside the body, which leaves a zone in which to turn on the spot.
+    """
+    ranges = np.full(SECTOR_COUNT, np.nan, np.float32)
+    nearest_m = (vehicle.length_m + vehicle.margin_m) / 2
+    if verdict_of(scene).speed_limit_mps <= 0:
+        ranges[AHEAD] = nearest_m
+    ranges[0] = max(vehicle.length_m / 2 + scene.free_behind_m, nearest_m)
+    return np.minimum(ranges, np.float32(scene.sectors.max_range_m)).repeat(BEAMS)
+
+
+def verdict_with(scene: Scene, vehicle: Vehicle) -> Verdict:
+    """What the scan tells Nav2. A blind sector's returns lie in its stop zone, whatever their direction."""
+    verdict, sectors = verdict_by_sectors(scene, vehicle), scene.sectors
+    blind = sectors.in_view & (free_cm(sectors)[0] <= 0) & (np.cos(BEARINGS_RAD) > 0)
+    return Verdict(0.0, Reason.UNMEASURED) if verdict.speed_limit_mps > 0 and blind.any() else verdict
 
 
 def points_m(ranges: np.ndarray) -> np.ndarray:

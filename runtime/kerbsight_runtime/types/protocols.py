@@ -10,7 +10,8 @@ from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.faults import Fault
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.scene import Scene
-from kerbsight_runtime.vehicle import Mount, VehicleState
+from kerbsight_runtime.types.verdict import Verdict
+from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState
 
 
 class EndOfSource(Exception):
@@ -70,6 +71,22 @@ class Output(Protocol):
     def send(self, scene: Scene) -> None: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Fitted(Protocol):
+    """An output whose messages depend on the vehicle's size, speed and brakes."""
+
+    def fit(self, vehicle: Vehicle) -> None:
+        """Called once, before `open`."""
+
+
+@runtime_checkable
+class Reporting(Protocol):
+    """A controller's output whose wire may say something else than the scene's own speed limit."""
+
+    def verdict(self, scene: Scene) -> Verdict:
+        """What it told its controller with this scene, the last that it sent. Any thread may ask."""
 
 
 @runtime_checkable

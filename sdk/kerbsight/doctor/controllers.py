@@ -1,18 +1,20 @@
-"""Serial ports and their permissions, CAN interfaces, and the autopilot's avoidance parameters."""
+"""Serial ports and their permissions, CAN interfaces, and the autopilot's parameters and attitude."""
 
 from __future__ import annotations
 
 import grp
+import math
 import os
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from kerbsight.config import Config
 from kerbsight.doctor.result import CheckResult, Request
 from kerbsight_bridge.links.can_bus import CanLink
 from kerbsight_bridge.links.serial_port import SerialLink
-from kerbsight_bridge.mavlink import parameters
+from kerbsight_bridge.mavlink import parameters, problems
 from kerbsight_bridge.mavlink.address import parse
 from kerbsight_bridge.mavlink.autopilot import Autopilot
 from kerbsight_bridge.outputs import make_output
@@ -29,14 +31,16 @@ def check(request: Request) -> Iterator[CheckResult]:
     for path in sorted(path for pattern in PORT_PATTERNS for path in Path("/dev").glob(pattern)):
         found = _port(path)
         yield CheckResult(found.check, "note", found.detail, found.fix) if found.state == "fail" else found
-    for address in request.config.outputs if request.config else ():
+    if request.config is None:
+        return
+    for address in request.config.outputs:
         try:
-            yield from _output(address, request.config.max_range_m if request.config else None)
+            yield from _output(address, request.config)
         except InputError as error:
             yield CheckResult(address, "fail", str(error).removeprefix(f"{address}: "))
 
 
-def _output(address: str, max_range_m: float | None) -> Iterator[CheckResult]:
+def _output(address: str, config: Config) -> Iterator[CheckResult]:
     """A microcontroller's port is not opened, since that would reset an Arduino."""
     link = getattr(make_output(address), "link", None)
     if isinstance(link, SerialLink):
@@ -46,7 +50,7 @@ def _output(address: str, max_range_m: float | None) -> Iterator[CheckResult]:
     if isinstance(link, CanLink) and link.interface == "socketcan":
         yield _interface(link)
     if scheme_of(address).startswith("mavlink+"):
-        yield from _autopilot(address, max_range_m)
+        yield from _autopilot(address, config)
 
 
 def _port(path: Path) -> CheckResult:
@@ -77,23 +81,29 @@ def _interface(link: CanLink) -> CheckResult:
     return CheckResult(link.channel, "fail", "down", fix)
 
 
-def _autopilot(address: str, max_range_m: float | None) -> Iterator[CheckResult]:
-    autopilot = Autopilot(*parse(address))
+def _autopilot(address: str, config: Config) -> Iterator[CheckResult]:
+    link, options = parse(address)
+    autopilot = Autopilot(link, options)
     cause = _listen(autopilot)
-    if autopilot.heard is None:
-        fix = "check the wiring, the baud and the port's protocol: docs/ardupilot.md or docs/px4.md"
+    if autopilot.heard is None or autopilot.firmware is None:
+        fix = f"{problems.WIRING}: docs/ardupilot.md or docs/px4.md"
         yield CheckResult(address, "fail", f"{cause}, so its parameters were not read", fix)
         return
-    if autopilot.heard != autopilot.kind:
-        yield CheckResult(
-            address, "fail", f"the autopilot is {autopilot.heard}", "remove autopilot= from the address"
-        )
-    values = autopilot.values | ({parameters.REACH: max_range_m} if max_range_m else {})
-    complaints = parameters.complaints(autopilot.heard, values)
-    verdict = "" if complaints else "; its avoidance parameters are sound"
+    vehicle = config.vehicle.build()
+    setup = parameters.Setup(autopilot.values, vehicle, config.max_range_m or math.inf, options.go_unseen)
+    complaints, of_link = parameters.complaints(autopilot.firmware, setup), problems.of_link(autopilot)
+    verdict = "" if complaints or of_link else "; its avoidance parameters are sound"
     yield CheckResult(address, "ok", f"{autopilot.heard}, system {autopilot.system}{verdict}")
+    for problem in of_link:
+        yield CheckResult(address, "fail", problem.cause, problem.remedy)
     for each in complaints:
         yield CheckResult(autopilot.heard, "fail" if each.rule.unsafe else "note", each.text, each.fix)
+    for problem in (slow := problems.of_attitude(autopilot)):  # a ground vehicle can track the ground instead
+        yield CheckResult(
+            "attitude", "fail" if vehicle.kind == "drone" else "note", problem.cause, problem.remedy
+        )
+    if not slow and autopilot.attitude_hz is not None:
+        yield CheckResult("attitude", "ok", f"{autopilot.attitude_hz:.0f} times a second")
 
 
 def _listen(autopilot: Autopilot) -> str:
@@ -101,10 +111,10 @@ def _listen(autopilot: Autopilot) -> str:
     cause, start = "no heartbeat from PX4 or ArduPilot", time.monotonic()
     with closing(autopilot.link):
         autopilot.open(MonotonicClock())
-        while not autopilot.settled:
+        while not autopilot.settled or autopilot.attitude_hz is None:
             if time.monotonic() - start > (READ_TIMEOUT_S if autopilot.heard else HEARTBEAT_TIMEOUT_S):
                 break
             with suppress(OSError):
-                autopilot.send(autopilot.chores(streams=False))
+                autopilot.send(autopilot.chores())
             time.sleep(0.02)
         return autopilot.link.failure or cause

@@ -30,7 +30,7 @@ from kerbsight_runtime.loop.stages.mapping import CorridorStage, MappingStage
 from kerbsight_runtime.models.stereo_network import NetworkMatcher
 from kerbsight_runtime.recording.recorder import Recorder
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.types.protocols import Capturing, Output, Source, StateProvider
+from kerbsight_runtime.types.protocols import Capturing, Fitted, Output, Source, StateProvider
 from kerbsight_runtime.types.scene import Scene
 
 if TYPE_CHECKING:
@@ -63,6 +63,9 @@ class Pipeline:
         self.backends: dict[str, str] = {}  # what each task runs on
         self.vehicle = config.vehicle.build()
         self.outputs = [*map(make_output, config.outputs), *map(make_output, outputs)]
+        for output in self.outputs:
+            if isinstance(output, Fitted):
+                output.fit(self.vehicle)
         self.recorder = Recorder(config.record, self.metrics) if config.record else None
         self.sources = self._replay.sources if self._replay else make_sources(config, sources)
         self.view = self._make_view()

@@ -1,5 +1,5 @@
-# PyPI's ROS 2 build has no tf2_msgs or vision_msgs, so the tests generate the types that they need.
-# The fields are those of ROS 2 Humble and later. Pass -DPACKAGE=tf2_msgs or -DPACKAGE=vision_msgs.
+# PyPI's ROS 2 build has no tf2_msgs, vision_msgs or nav2_msgs, so the tests generate the types that they need.
+# The fields are those of ROS 2 Humble and later. Name one with -DPACKAGE.
 cmake_minimum_required(VERSION 3.20)
 project(${PACKAGE} C CXX)
 find_package(ament_cmake REQUIRED)

@@ -1,0 +1,1 @@
+"""Unmodified autopilots in simulation, with a pilot, for benchmarks/autopilots.py."""
