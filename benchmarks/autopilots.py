@@ -27,6 +27,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from kerbsight.draw.captions import headline
 from kerbsight_runtime import sim
 from sitl import pilot
 from sitl.ardupilot import ArduPilot
@@ -102,7 +103,7 @@ def inflict(loop: ClosedLoop, fault: str) -> None:
 
 
 def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Outcome:
-    """Towards a wall that stands up to 15° askew. A fault comes at full speed, or while the vehicle brakes."""
+    """Towards a wall up to 15° askew. A fault comes at full speed, or while the vehicle brakes."""
     rng, flies = np.random.default_rng([seed, len(fault or "")]), loop.simulator.flies
     wall_m, yaw_rad = rng.uniform(10, 11) if flies else rng.uniform(7, 8), math.radians(rng.uniform(-15, 15))
     fault_gap_m = rng.uniform(2.8, 5.5) if flies else rng.uniform(1.0, 3.0)
@@ -347,7 +348,7 @@ def trace(loop: ClosedLoop) -> None:
     line += f" {math.degrees(sample.pose.yaw_rad):5.0f} deg {sample.speed_mps:5.2f} m/s"
     if scene and loop.pipeline:
         verdict = loop.pipeline.outputs[0].verdict(scene)
-        line += f"  free {scene.free_m:5.2f} m, {verdict.word} {verdict.speed_limit_mps:.2f} {verdict.reason or ''}"
+        line += f"  free {scene.free_m:5.2f} m, {headline(verdict)}"
     print(line, file=sys.stderr)
 
 

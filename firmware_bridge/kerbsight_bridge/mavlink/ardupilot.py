@@ -181,7 +181,6 @@ def _close_unseen(cm: np.ndarray, scene: Scene, avoidance: Avoidance, vehicle: V
     """Put a stop in each face that no camera covers, unless that would close a neighbour that one does."""
     seen = scene.sectors.in_view[_FACE_SECTORS[:, _MIDDLE - 1 : _MIDDLE + 2]].all(1)
     if vehicle.kind == "ground":
-        seen[1:_REAR] = seen[_REAR + 1 :] = False
         closed = np.isin(range(len(FACES)), (0, _REAR)) & ~seen
     else:
         closed = ~(seen | np.roll(seen, 1) | np.roll(seen, -1))

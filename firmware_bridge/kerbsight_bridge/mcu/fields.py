@@ -53,7 +53,7 @@ def limit(scene: Scene, sequence: int) -> bytes:
     given = math.isfinite(verdict.speed_limit_mps)
     return LIMIT.pack(
         int(min(1000 * verdict.speed_limit_mps + 0.01, 0xFFFF)),
-        int(min(floor_cm(scene.free_behind_m), 0xFFFF)),
+        int(floor_cm(scene.free_behind_m).clip(0, 0xFFFF)),
         reasons.code_of(verdict.reason) if given else reasons.NO_LIMIT_GIVEN,
         sequence % 256,
     )

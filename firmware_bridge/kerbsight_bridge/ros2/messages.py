@@ -93,7 +93,7 @@ def word(text: object) -> Any:
 
 
 def nav2_speed_limit(head: Any, limit_mps: float) -> Any:
-    """To Nav2, 0 means no limit. A stop is the collision monitor's to make, so it leaves a creep to turn by."""
+    """To Nav2, 0 means no limit. The collision monitor makes a stop, so that leaves a creep to turn by."""
     limit_mps = 0.0 if math.isinf(limit_mps) else limit_mps or CREEP_MPS
     return ros("nav2_msgs.msg").SpeedLimit(header=head, percentage=False, speed_limit=float(limit_mps))
 

@@ -37,3 +37,4 @@ class Detections:
 class Segmentation:
     labels: np.ndarray  # HxW class ids
     class_names: tuple[str, ...]  # indexed by class id
+    walkable: frozenset[str] = frozenset()  # in a pipeline, the classes that the vehicle may drive on

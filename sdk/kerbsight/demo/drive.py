@@ -17,7 +17,7 @@ from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
-SPEED_MPS = 2.0
+SPEED_MPS = Vehicle().max_speed_mps
 MAX_SNAPSHOTS = 45
 
 

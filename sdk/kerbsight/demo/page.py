@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import platform
 from typing import Any
 
 from kerbsight.demo.drive import SPEED_MPS, Trip
 from kerbsight.draw.captions import figures
+from kerbsight.view.health import described
 from kerbsight.view.pages import jpegs, template
+from kerbsight_bridge.mavlink.distances import CLOCKWISE
 from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.mapping.ranges import verdict_of
 from kerbsight_runtime.types.scene import Scene
 
 
@@ -22,6 +26,7 @@ def render_page(trip: Trip) -> str:
         "machine": f"{platform.system()} {platform.machine()}",
         "size": trip.rig.size,
         "speed_mps": SPEED_MPS,
+        "bumper_m": trip.vehicle.length_m / 2,
         "snapshots": snapshots,
     }
     page = template("kerbsight.demo")
@@ -36,7 +41,12 @@ def _snapshot(trip: Trip, scene: Scene) -> dict[str, Any]:
     return {
         "time_s": (scene.captured_ns - trip.snapshots[0].captured_ns) / NS_PER_S,
         "faults": scene.faults,
+        "verdict": described(verdict_of(scene)),
         "figures": figures(scene),
+        "free_m": scene.free_m,
+        "obstacles_m": [
+            None if math.isnan(each) else each for each in scene.sectors.range_m[CLOCKWISE].tolist()
+        ],
         "message": message.to_dict() if message else None,
         "pictures": {
             name: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()

@@ -12,21 +12,26 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from kerbsight.draw.birds_eye import BACKGROUND, DROP, EDGE, INK, KERB, OBSTACLE
+from kerbsight.draw.birds_eye import BACKGROUND, DROP, EDGE, FREE, INK, KERB, OBSTACLE, OFF_LIMITS
 from kerbsight.draw.captions import camera_faults, object_name
 from kerbsight.draw.depth import disparity_colours, draw_disparity
-from kerbsight.draw.detections import FONT, FONT_SCALE, blank, draw_detections, draw_mask, tag
+from kerbsight.draw.detections import FONT, FONT_SCALE, blank, draw_detections, draw_mask, looked_up, tag
 from kerbsight_runtime.base.images import image_size, to_bgr
 from kerbsight_runtime.camera.projection import Projection
+from kerbsight_runtime.mapping.walkable import walkable_pixels
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.optics import Size
-from kerbsight_runtime.types.results import Detections, Disparity
-from kerbsight_runtime.types.scene import SECTOR_RAD, Corridor, Objects, Scene, View
+from kerbsight_runtime.types.results import Detections, Disparity, Segmentation
+from kerbsight_runtime.types.scene import SECTOR_RAD, Basis, Corridor, Objects, Scene, View
+from kerbsight_runtime.vehicle import Vehicle
 
-WAY = (170, 235, 70)  # BGR
+WAY = (255, 255, 255)  # BGR
 MASK_OPACITY = 0.3
-WAY_OPACITY = 0.35
-NEAREST_SHARE = 0.45  # of the matcher's range is the red end of a depth picture, the same in every frame
+WALKABLE_OPACITY = 0.5
+WAY_OPACITY = 0.22
+# The red end of a depth picture, the same in every frame, is the farther of these two.
+NEAREST_SHARE = 0.45  # of the matcher's range
+NEAREST_OF_REACH = 0.12  # of the farthest that is measured
 NEAREST_DRAWN_M = 0.1  # in front of the lens
 SCALE_SIZE = (220, 8)
 SUBPIXEL_BITS = 4
@@ -42,7 +47,7 @@ def fitted(size: Size, bounds: Size) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def draw_camera(scene: Scene, camera: int, size: Size, vehicle_width_m: float) -> np.ndarray:
+def draw_camera(scene: Scene, camera: int, size: Size, vehicle: Vehicle) -> np.ndarray:
     """BGR: the left view with the mask, corridor, obstacles, kerbs, boxes and the camera's faults."""
     view = view_of(scene, camera)
     faults = camera_faults(scene, camera)
@@ -54,11 +59,13 @@ def draw_camera(scene: Scene, camera: int, size: Size, vehicle_width_m: float) -
     scale = np.divide(size, image_size(left))
     if view.mask:
         mask = replace(view.mask, labels=_resampled(view.mask.labels, size))
-        picture = draw_mask(picture, mask, MASK_OPACITY)
+        picture = _with_walkable(picture, mask) if mask.walkable else draw_mask(picture, mask, MASK_OPACITY)
     if view.rig and view.pose and view.rig.size == image_size(left) and not faults:
         ground = _Ground(picture, Projection(view.rig, view.pose), scale)
+        if vehicle.kind == "ground":
+            ground.way(_way_m(scene, vehicle), vehicle.width_m)
         if scene.corridor:
-            ground.corridor(scene.corridor, vehicle_width_m)
+            ground.edges(scene.corridor)
         ground.hazards(scene)
     picture = _with_objects(picture, scene.objects, camera, scale)
     _mark(picture, faults)
@@ -73,6 +80,9 @@ def draw_depth(scene: Scene, camera: int, size: Size) -> np.ndarray:
     whole = view.disparity
     pixels, valid = (_resampled(each, size) for each in (whole.pixels, whole.valid.view(np.uint8)))
     nearest_px = NEAREST_SHARE * whole.max_disparity
+    if view.rig:
+        reach_px = view.rig.focal_px * view.rig.baseline_m / scene.sectors.max_range_m
+        nearest_px = min(nearest_px, reach_px / NEAREST_OF_REACH)
     picture = draw_disparity(Disparity(pixels, valid, valid, whole.max_disparity), nearest_px)
     if view.rig and size[0] > 1.5 * SCALE_SIZE[0] and size[1] > 60:
         _add_scale(picture, view.rig, nearest_px)
@@ -87,16 +97,18 @@ class _Ground:
         self._projection = projection
         self._scale = scale
 
-    def corridor(self, corridor: Corridor, width_m: float) -> None:
-        """The free way at the vehicle's width, and each edge where it was seen."""
-        if corridor.free_m > 0:
-            x = np.linspace(0, corridor.free_m, 64)
+    def way(self, length_m: float, width_m: float) -> None:
+        """A strip from the body origin."""
+        if length_m > 0:
+            x = np.linspace(0, length_m, 64)
             outline = np.stack([np.append(x, x[::-1]), np.repeat([width_m / 2, -width_m / 2], len(x))], 1)
             pixels, ahead = self._pixels(_on_ground(outline))
             if ahead.sum() >= 3:
                 filled = cv2.fillPoly(self._picture.copy(), [pixels[ahead]], WAY, cv2.LINE_8, SUBPIXEL_BITS)
                 cv2.addWeighted(self._picture, 1 - WAY_OPACITY, filled, WAY_OPACITY, 0, self._picture)
                 cv2.polylines(self._picture, [pixels[ahead]], False, WAY, 1, cv2.LINE_AA, SUBPIXEL_BITS)
+
+    def edges(self, corridor: Corridor) -> None:
         for edge_m in (corridor.left_edge_m, corridor.right_edge_m):
             points_m = _on_ground(edge_m)
             self._strokes(points_m[:-1], points_m[1:], EDGE, 2)
@@ -126,6 +138,22 @@ class _Ground:
         pixels = np.stack(self._projection.pixels(points_m)[:2], -1) * self._scale
         pixels = np.clip(np.where(ahead[..., None], pixels, 0), -3e4, 3e4)
         return np.rint(pixels * 2**SUBPIXEL_BITS).astype(np.int32), ahead
+
+
+def _way_m(scene: Scene, vehicle: Vehicle) -> float:
+    """From the body origin to the end of the free way. A single camera has only its corridor."""
+    if scene.corridor and scene.corridor.basis == Basis.FLAT_GROUND:
+        return scene.corridor.free_m
+    return scene.free_m and scene.free_m + vehicle.length_m / 2
+
+
+def _with_walkable(picture: np.ndarray, mask: Segmentation) -> np.ndarray:
+    """In the map's two colours, whatever the classes, since those two are all that the corridor knows."""
+    walkable = walkable_pixels(mask, mask.walkable).view(np.uint8)
+    colours = looked_up(walkable, np.array([OFF_LIMITS, FREE], np.uint8))
+    tinted = cv2.addWeighted(picture, 1 - WALKABLE_OPACITY, colours, WALKABLE_OPACITY, 0)
+    tag(tinted, "walkable: " + ", ".join(sorted(mask.walkable))[:40], 0, 18, FREE)
+    return tinted
 
 
 def _on_ground(points_m: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
+from kerbsight_runtime.mapping.ranges import means_stop, verdict_of
 from kerbsight_runtime.types.faults import Fault, FaultKind
-from kerbsight_runtime.types.scene import AHEAD, Basis, Objects, Scene, SectorState
+from kerbsight_runtime.types.scene import Basis, Objects, Scene
+from kerbsight_runtime.types.verdict import Verdict
 
 UNKNOWN = "unknown"
 OBJECT_COLUMNS = ("Object", "Range", "Speed", "Collision")
@@ -17,11 +19,13 @@ def figures(scene: Scene) -> dict[str, str]:
     """A scene's figures by their labels. What is not known says so, and is never a zero."""
     sectors = scene.sectors
     corridor = scene.corridor
-    ahead_m = math.nan if sectors.state[AHEAD] == SectorState.UNKNOWN else sectors.clear_m[AHEAD]
+    limit_mps = verdict_of(scene).speed_limit_mps
+    known = math.isfinite(limit_mps) and not means_stop(scene)
     nearest_m = np.fmin.reduce(sectors.range_m)
     no_obstacle = "none seen" if sectors.clear_m.any() else UNKNOWN
     shown = {
-        "Free ahead": _amount(ahead_m, "m", UNKNOWN),
+        "Free ahead": _amount(math.floor(10 * scene.free_m + 1e-3) / 10, "m") if known else UNKNOWN,
+        "Speed limit": _amount(limit_mps, "m/s", UNKNOWN),
         "Nearest obstacle": _amount(nearest_m, "m", no_obstacle),
     }
     if corridor:
@@ -33,6 +37,12 @@ def figures(scene: Scene) -> dict[str, str]:
             "Heading": _sideways(math.degrees(corridor.heading_rad), "{:.0f} deg"),
         }
     return shown
+
+
+def headline(verdict: Verdict) -> str:
+    """GO, SLOW or STOP, with the limit and the reason's word."""
+    speed = _amount(verdict.speed_limit_mps or math.nan, "m/s")
+    return " ".join(filter(None, (verdict.word, speed))) + (f": {verdict.reason}" if verdict.reason else "")
 
 
 def object_name(objects: Objects, index: int) -> str:

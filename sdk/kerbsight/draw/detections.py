@@ -14,6 +14,7 @@ from kerbsight_runtime.types.results import Segmentation
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 FONT_SCALE = 0.45
+FIRST_HUE, HUES = 200 / 360, 215 / 360  # from sky blue through red to yellow
 
 
 class Boxes(Protocol):
@@ -28,9 +29,9 @@ class Boxes(Protocol):
 
 
 def class_colour(name: str) -> tuple[int, ...]:
-    """A light BGR colour that is the same for a name in every picture."""
-    hue = zlib.crc32(name.encode()) / 2**32
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.65, 1))
+    """A light BGR colour that is the same for a name in every picture. Green is kept for free ground."""
+    hue = (FIRST_HUE + HUES * zlib.crc32(name.encode()) / 2**32) % 1
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.65, 1)[::-1])
 
 
 def draw_detections(image: np.ndarray, found: Boxes, labels: list[str] | None = None) -> np.ndarray:

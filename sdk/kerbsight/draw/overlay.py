@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from kerbsight.draw.birds_eye import BACKGROUND, INK, OBSTACLE, draw_birds_eye
+from kerbsight.draw.birds_eye import BACKGROUND, FREE, INK, KERB, OBSTACLE, draw_birds_eye
 from kerbsight.draw.camera import draw_camera, draw_depth, fitted, view_of
-from kerbsight.draw.captions import OBJECT_COLUMNS, fault_text, figures, object_rows
+from kerbsight.draw.captions import OBJECT_COLUMNS, fault_text, figures, headline, object_rows
 from kerbsight.draw.detections import FONT, blank
 from kerbsight_runtime.base.images import image_size
+from kerbsight_runtime.mapping.ranges import verdict_of
 from kerbsight_runtime.types.optics import Size
 from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
@@ -23,6 +24,7 @@ MAX_COLUMNS = 4
 SOFT = (177, 163, 151)  # BGR
 MARGIN, LINE_PX = 20, 23
 OBJECTS_LISTED = 7
+TONES = {"GO": FREE, "SLOW": KERB, "STOP": OBSTACLE}
 
 
 def draw_overlay(scene: Scene, vehicle: Vehicle, title: str = "", sizes: Sequence[Size] = ()) -> np.ndarray:
@@ -39,7 +41,7 @@ def draw_overlay(scene: Scene, vehicle: Vehicle, title: str = "", sizes: Sequenc
         y = camera // columns * 2 * height
         size = fitted(image_size(view.frame.left) if view else size, (width, height))
         x, y = x + (width - size[0]) // 2, y + (height - size[1]) // 2
-        _paste(sheet, draw_camera(scene, camera, size, vehicle.width_m), x, y)
+        _paste(sheet, draw_camera(scene, camera, size, vehicle), x, y)
         _paste(sheet, draw_depth(scene, camera, size), x, y + height)
     _paste(sheet, draw_birds_eye(scene, vehicle, PANEL), columns * width, 0)
     _paste(sheet, _draw_figures(scene, title), columns * width, PANEL[1])
@@ -64,17 +66,19 @@ def _draw_figures(scene: Scene, title: str) -> np.ndarray:
         cv2.putText(panel, text, (MARGIN + x, y), FONT, scale, colour, 1, cv2.LINE_AA)
 
     write(title, 0, 30, SOFT)
-    if scene.faults:
-        write(f"FAULT: {fault_text(scene)}", 0, 56, OBSTACLE, 0.6)
+    verdict = verdict_of(scene)
+    faults = f"   FAULT: {fault_text(scene)}" if scene.faults else ""
+    line = verdict.word if scene.faults and verdict.reason in scene.faults else headline(verdict)
+    write(line + faults, 0, 56, OBSTACLE if scene.faults else TONES[verdict.word], 0.6)
     for index, (name, value) in enumerate(figures(scene).items()):
-        x = index % 3 * 205
-        y = 84 + index // 3 * 58
+        x = index % 4 * 155
+        y = 84 + index // 4 * 58
         write(name, x, y, SOFT)
-        write(value, x, y + 27, scale=0.85)
+        write(value, x, y + 27, scale=0.68)
     if rows := object_rows(scene.objects, OBJECTS_LISTED):
-        for line, row in enumerate([OBJECT_COLUMNS, *rows]):
+        for number, row in enumerate([OBJECT_COLUMNS, *rows]):
             for x, cell in zip((0, 310, 410, 520), row, strict=True):
-                write(cell[:34], x, 218 + line * LINE_PX, INK if line else SOFT)
+                write(cell[:34], x, 218 + number * LINE_PX, INK if number else SOFT)
     return panel
 
 

@@ -68,6 +68,7 @@ class Pipeline:
                 output.fit(self.vehicle)
         self.recorder = Recorder(config.record, self.metrics) if config.record else None
         self.sources = self._replay.sources if self._replay else make_sources(config, sources)
+        self._workers: list[OutputWorker] = []
         self.view = self._make_view()
         self.video = self._make_video()
 
@@ -88,7 +89,6 @@ class Pipeline:
         self.clock = clock or (MonotonicClock() if real_time else SimulatedClock())
         self.paced = not isinstance(self.clock, SimulatedClock)
         self._providers = [x for x in (motion, *self.outputs, *self.sources) if isinstance(x, StateProvider)]
-        self._workers: list[OutputWorker] = []
         self._resources = ExitStack()
         self._started = False
         self._closed = False
@@ -248,7 +248,10 @@ class Pipeline:
             return None
         from kerbsight.view.live import LiveView
 
-        return LiveView(self.config.view_address, self.sources, self.vehicle, self.metrics)
+        names = [camera.name for camera in self.config.cameras]
+        return LiveView(
+            self.config.view_address, self.sources, self.vehicle, self.metrics, names, self._workers
+        )
 
     def _make_video(self) -> Video | None:
         if not self.config.video:

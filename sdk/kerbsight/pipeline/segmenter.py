@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from pydantic import StrictInt
 
 from kerbsight.pipeline.sections import ModelConfig, StageContext
@@ -22,4 +24,5 @@ class SegmenterConfig(ModelConfig):
             walkable = walkable_classes(
                 model.name, model.preset.classes, model.preset.walkable, self.walkable
             )
-        return [self.async_stage(name, GroundSegmentation(model, walkable), context)]
+        inference = GroundSegmentation(lambda frame: replace(model(frame), walkable=walkable), walkable)
+        return [self.async_stage(name, inference, context)]

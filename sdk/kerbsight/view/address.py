@@ -6,18 +6,23 @@ import errno
 import fcntl
 import hmac
 import ipaddress
+import logging
 import os
 import secrets
 import socket
 import struct
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from kerbsight_runtime.base.cache import cache_folder
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.passwords import without_passwords
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8750
 TOKEN_VARIABLE = "KERBSIGHT_VIEW_TOKEN"
+TOKEN_FILE = "view-token"
 MIN_TOKEN_LENGTH = 16
 SIOCGIFADDR = 0x8915
 
@@ -40,7 +45,7 @@ class Address:
         if 0 < len(self._token) < MIN_TOKEN_LENGTH:
             raise InputError(f"{TOKEN_VARIABLE}: a token needs at least {MIN_TOKEN_LENGTH} characters")
         if not self._token and not self._ip.is_loopback:
-            self._token = secrets.token_urlsafe(16)
+            self._token = _lasting_token()
 
     def listen(self) -> socket.socket:
         """Where no port was asked for and the usual one is taken, any free one will do."""
@@ -92,6 +97,26 @@ class Address:
             raise InputError(
                 f"view address {self._given}: expected PORT or HOST:PORT, as in 0.0.0.0:{DEFAULT_PORT}"
             ) from error
+
+
+def _lasting_token() -> str:
+    """This user's token, made on first use, so that an open page goes on after a restart."""
+    path, token = cache_folder() / TOKEN_FILE, secrets.token_urlsafe(16)
+    with suppress(OSError, UnicodeError):
+        stored = path.read_text("ascii").strip()
+        if len(stored) >= MIN_TOKEN_LENGTH and not path.stat().st_mode & 0o077:
+            return stored
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A temporary file is one that only its owner can read.
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+            file.write(token)
+        Path(file.name).replace(path)
+    except OSError as error:
+        logging.getLogger("kerbsight").warning(
+            "%s: cannot write: %s; the view's token lasts for this run only", path, error.strerror
+        )
+    return token
 
 
 def _own_addresses() -> list[str]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kerbsight.draw.captions import camera_faults
@@ -11,13 +12,22 @@ from kerbsight_runtime.base.metrics import ChannelStats, Metrics
 from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.types.faults import Fault
 from kerbsight_runtime.types.protocols import Capturing, Source
+from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.scene import Scene
+from kerbsight_runtime.types.verdict import Problem, Verdict
 
 RECENT = 15  # timings behind a stage's median
 MAX_TEXT = 1000
 
 
-def health(sources: Sequence[Source], metrics: Metrics, scene: Scene | None) -> dict[str, Any]:
+def health(
+    sources: Sequence[Source],
+    names: Sequence[str | None],
+    metrics: Metrics,
+    scene: Scene | None,
+    verdicts: Mapping[str, Verdict],
+) -> dict[str, Any]:
+    """`names` are the cameras' own, from the config. `verdicts` are by the name of each controller."""
     recent_ns = {
         stage: [kept[-back] for back in range(1, min(RECENT, len(kept)) + 1)]
         for stage, kept in metrics.timings_ns.copy().items()
@@ -27,17 +37,37 @@ def health(sources: Sequence[Source], metrics: Metrics, scene: Scene | None) -> 
         "dropped_frames": metrics.dropped_frames,
         "late_scenes": metrics.late_scenes,
         "cameras": [
-            _camera(each, camera_faults(scene, at) if scene else []) for at, each in enumerate(sources)
+            _camera(source, name or f"Camera {at}", camera_faults(scene, at) if scene else [])
+            for at, (source, name) in enumerate(zip(sources, names, strict=True))
         ],
         "models": [_stats(*each) for each in metrics.models.copy().items()],
-        "outputs": [_stats(*each) for each in metrics.outputs.copy().items()],
+        "outputs": [
+            _stats(name, stats) | ({"verdict": described(verdicts[name])} if name in verdicts else {})
+            for name, stats in metrics.outputs.copy().items()
+        ],
         "stages_ms": {stage: round(statistics.median(ns) / 1e6, 2) for stage, ns in recent_ns.items() if ns},
     }
 
 
-def _camera(source: Source, faults: list[Fault]) -> dict[str, Any]:
-    causes = [f"{fault.cause}: {fault.remedy}." for fault in faults]
-    facts = {"name": _public(source.name), "live": source.live, "faults": faults, "causes": causes}
+def described(verdict: Verdict, controller: str | None = None) -> dict[str, Any]:
+    limit_mps = verdict.speed_limit_mps
+    return {
+        "word": verdict.word,
+        "speed_limit_mps": round(limit_mps, 2) if math.isfinite(limit_mps) else None,
+        "reason": verdict.reason and _explained(verdict.reason),
+        "problems": [*map(_explained, verdict.problems)],
+        "controller": _public(controller),
+    }
+
+
+def _explained(reason: Fault | Reason | Problem) -> dict[str, str | None]:
+    return {"word": _public(str(reason)), "cause": _public(reason.cause), "remedy": _public(reason.remedy)}
+
+
+def _camera(source: Source, label: str, faults: list[Fault]) -> dict[str, Any]:
+    causes = [_public(f"{fault.cause}: {fault.remedy}.") for fault in faults]
+    facts: dict[str, Any] = {"name": _public(source.name), "label": _public(label), "live": source.live}
+    facts |= {"faults": faults, "causes": causes}
     if not isinstance(source, Capturing):
         return facts
     counts = ("frames", "reopened", "skewed_pairs", "damaged_frames")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import math
 import secrets
 import threading
 import time
@@ -17,7 +18,7 @@ from typing import Any
 
 from kerbsight.draw.captions import fault_text, figures, object_rows
 from kerbsight.view.address import Address
-from kerbsight.view.health import health
+from kerbsight.view.health import described, health
 from kerbsight.view.pages import jpegs, template
 from kerbsight.view.server import Reply, Server
 from kerbsight_runtime.base.clock import Clock
@@ -25,14 +26,19 @@ from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.loop.cycle import CycleInput
+from kerbsight_runtime.loop.output_worker import OutputWorker
+from kerbsight_runtime.mapping.ranges import verdict_of
+from kerbsight_runtime.types.faults import EXITING, EXPIRED, STARTING
 from kerbsight_runtime.types.protocols import Source
 from kerbsight_runtime.types.scene import Scene
+from kerbsight_runtime.types.verdict import Verdict
 from kerbsight_runtime.vehicle import Vehicle
 
 VERSION = 1
 DRAW_PERIOD_S = 0.06  # every second frame of 30 a second
 MAX_CORE_SHARE = 0.25  # for drawing, however many viewers there are
 PATIENCE_S = 0.25  # a request waits this long for a new scene
+FAREWELL_S = 0.5  # at the end, whoever is looking gets so long to ask once more
 UNPACED_LIFETIME_MS = 1000
 LATENCIES_KEPT = 900
 OBJECTS_LISTED = 8
@@ -56,13 +62,22 @@ class Drawing:
 
 
 class LiveView:
-    """`url` is known once the pipeline has started."""
+    """`url` is known once the pipeline has started. `names` are the cameras' own, where they have any."""
 
     def __init__(
-        self, address: str | int | None, sources: Sequence[Source], vehicle: Vehicle, metrics: Metrics
+        self,
+        address: str | int | None,
+        sources: Sequence[Source],
+        vehicle: Vehicle,
+        metrics: Metrics,
+        names: Sequence[str | None] = (),
+        workers: Sequence[OutputWorker] = (),
     ) -> None:
         self._address = Address(address)
         self._sources, self._vehicle, self._metrics = sources, vehicle, metrics
+        self._names = names or [None] * len(sources)
+        self._workers = workers
+        self._asked_s = -math.inf  # when a page last asked
         self.urls: list[str] = []
         self._newest: Drawing | None = None
         self._moments: deque[Moment] = deque(maxlen=LATENCIES_KEPT)
@@ -104,6 +119,8 @@ class LiveView:
         with self._offered:
             self._closed = True
             self._offered.notify_all()
+        if time.monotonic() - self._asked_s < 2 * FAREWELL_S:
+            time.sleep(FAREWELL_S)
         self._server.close()
         self._painter.shutdown(wait=False)
         self._newest, self._drawings = None, {}
@@ -113,7 +130,7 @@ class LiveView:
 
     def _frame(self, query: Mapping[str, str]) -> Reply:
         """The state and, if they are of another scene than number `after`, the pictures that go with it."""
-        asked_s = time.monotonic()
+        asked_s = self._asked_s = time.monotonic()
         camera, after = _number(query, "camera", len(self._sources)), _number(query, "after", 10**15)
         drawing = self._draw(camera)
         moments = [*takewhile(lambda each: each.number > after, reversed(self._moments.copy()))][::-1]
@@ -137,7 +154,7 @@ class LiveView:
         with self._pen:
             drawn, newest = self._drawings.get(camera), self._newest
             if not newest or self._closed:
-                return None
+                return drawn
             if drawn and (drawn.moment is newest.moment or drawn.moment.at_s >= earliest_s):
                 return drawn
             time.sleep(max(self._due_s - time.monotonic(), 0))
@@ -154,8 +171,30 @@ class LiveView:
             self._due_s = began_s + max(DRAW_PERIOD_S, (time.thread_time() - cpu_s) / MAX_CORE_SHARE)
 
     def _state(self, drawing: Drawing | None) -> dict[str, Any]:
-        state = {"version": VERSION, "paced": self._paced, "scene": drawing and self._summary(drawing)}
-        return state | health(self._sources, self._metrics, drawing.scene if drawing else None)
+        verdicts = {each.output.name: each.verdict() for each in self._workers if each.output.controller}
+        state = {
+            "version": VERSION,
+            "paced": self._paced,
+            "stopped": self._closed,
+            "verdict": self._lowest(verdicts),
+            "scene": drawing and self._summary(drawing),
+        }
+        scene = drawing.scene if drawing else None
+        return state | health(self._sources, self._names, self._metrics, scene, verdicts)
+
+    def _lowest(self, verdicts: Mapping[str, Verdict]) -> dict[str, Any]:
+        """The lowest limit that any controller was sent or, with none, what the newest scene allows."""
+        newest = self._newest
+        if self._closed:
+            return described(Verdict(0.0, EXITING))
+        if verdicts:
+            name = min(verdicts, key=lambda each: verdicts[each].speed_limit_mps)
+            alike = all(each.word == verdicts[name].word for each in verdicts.values())
+            return described(verdicts[name], None if alike else name)
+        if newest is None:
+            return described(Verdict(0.0, STARTING))
+        expired = self._paced and self._clock.now_ns() >= newest.scene.expires_ns
+        return described(Verdict(0.0, EXPIRED) if expired else verdict_of(newest.scene))
 
     def _summary(self, drawing: Drawing) -> dict[str, Any]:
         scene, moment = drawing.scene, drawing.moment

@@ -17,6 +17,8 @@ MIN_WIDTH, MAX_WIDTH, MAX_HEIGHT = 640, 1024, 600
 KEYS = {
     "__CAMERA_KEY__": {
         "free way": camera.WAY,
+        "walkable": birds_eye.FREE,
+        "off limits": birds_eye.OFF_LIMITS,
         "edge": birds_eye.EDGE,
         "obstacle": birds_eye.OBSTACLE,
         "kerb": birds_eye.KERB,
@@ -55,7 +57,7 @@ def jpegs(scene: Scene, vehicle: Vehicle, index: int, size: tuple[int, int]) -> 
     size = image_size(view.frame.left) if view else size
     large = fitted(size, (min(max(size[0], MIN_WIDTH), MAX_WIDTH), MAX_HEIGHT))
     return {
-        "camera": _jpeg(draw_camera(scene, index, large, vehicle.width_m), 78),
+        "camera": _jpeg(draw_camera(scene, index, large, vehicle), 78),
         "depth": _jpeg(draw_depth(scene, index, fitted(size, (MIN_WIDTH, MAX_HEIGHT))), 70),
         "map": _jpeg(birds_eye.draw_birds_eye(scene, vehicle), 88),
     }

@@ -8,6 +8,15 @@ function add(parent, tag, text = "", attributes = {}) {
   return child;
 }
 
+const TONES = {GO: "good", SLOW: "warn", STOP: "bad"};
+const sentence = reason => `${reason.cause}: ${reason.remedy}.`;
+
+// What follows the word GO, SLOW or STOP.
+function explain({word, speed_limit_mps: limit, reason}) {
+  const speed = word === "STOP" || limit === null ? "" : `Up to ${limit.toFixed(limit < 0.1 ? 2 : 1)} m/s. `;
+  return speed + (reason ? sentence(reason) : "The way is free.");
+}
+
 function showFigures(list, figures) {
   list.replaceChildren();
   for (const [label, value] of Object.entries(figures)) {
