@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from nav2_msgs.msg import SpeedLimit
 from nav_msgs.msg import OccupancyGrid
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image, LaserScan, PointCloud2
+from std_msgs.msg import Empty, Float32, String
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray
 
@@ -24,6 +26,11 @@ SPACE = sys.argv[1]
 TOPICS = {
     "scan": LaserScan,
     "obstacles": PointCloud2,
+    "fence": LaserScan,
+    "speed_limit": Float32,
+    "nav2_speed_limit": SpeedLimit,
+    "stop_reason": String,
+    "free_behind": Float32,
     "grid": OccupancyGrid,
     "corridor": DiagnosticArray,
     "/diagnostics": DiagnosticArray,
@@ -34,6 +41,15 @@ TOPICS = {
     "camera0/detections": Detection2DArray,
 }
 heard, nav2, faults, seen = {topic: [] for topic in TOPICS}, Nav2(), Faults(), {}
+releasing = threading.Event()
+
+
+def limits():
+    return [
+        heard["speed_limit"][-1].data,
+        heard["nav2_speed_limit"][-1].speed_limit,
+        heard["stop_reason"][-1].data,
+    ]
 
 
 def stamp(message):
@@ -45,6 +61,8 @@ def listen():
     for topic, kind in TOPICS.items():
         node.create_subscription(kind, topic, heard[topic].append, 10)
     node.create_subscription(LaserScan, "scan", lambda scan: nav2.take(scan, 0), qos_profile_sensor_data)
+    releases = node.create_publisher(Empty, "release", 1)
+    node.create_timer(0.1, lambda: releasing.is_set() and releases.publish(Empty()))
     while threading.main_thread().is_alive():
         rclpy.spin_once(node, timeout_sec=0.05)
 
@@ -130,7 +148,18 @@ with running([f"ros2://{SPACE}?frame=base_footprint"], faults, expiry_ms=2000) a
     until(scenes, lambda: all(len(heard[topic]) > 3 for topic in TOPICS if topic != "/diagnostics"))
     until(scenes, lambda: nav2.drives(0) and any(each.detections for each in heard["camera0/detections"]))
     seen |= describe()
+    until(scenes, lambda: all(limits()[:2]) and not limits()[2])
+    seen["going"] = limits()
+    (output,) = pipeline.outputs
+    seen["released"] = [output.take_release()]
+    releasing.set()
+    eventually(output.take_release)
+    seen["released"] += [True, output.take_release()]
     faults.now = "camera covered"
+    until(
+        scenes, lambda: limits()[::2] == [0, "covered"] and np.isfinite(heard["fence"][-1].ranges).sum() == 10
+    )
+    seen["stopped"] = limits()
     until(scenes, lambda: not nav2.drives(0) and heard["/diagnostics"][-1].status[0].message == "covered")
     seen["level"] = heard["/diagnostics"][-1].status[0].level[0]
     faults.now = "none"
@@ -145,4 +174,5 @@ eventually(
 )
 eventually(lambda: max(heard["scan"][-1].ranges) < 0.1 and not nav2.drives(0))
 eventually(lambda: set(heard["grid"][-1].data) == {-1} and heard["corridor"][-1].status[0].message == "none")
+eventually(lambda: limits()[::2] == [0, "exiting"])
 print(json.dumps(seen), flush=True)

@@ -6,7 +6,7 @@
 #include <simavr/sim_elf.h>
 #include <stdio.h>
 
-enum { HZ = 16000000, FRAME = 239, SILENT_PERIODS = 10 };
+enum { HZ = 16000000, FRAME = 15 + 239 /* a limit and its scene */, SILENT_PERIODS = 10 };
 static unsigned lowest_sp = 0xFFFF;
 
 static void run_until(avr_t *avr, avr_cycle_count_t cycle) {

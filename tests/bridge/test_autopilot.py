@@ -15,7 +15,7 @@ import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 import kerbsight as ks
-from autopilots import SOUND, FakeAutopilot
+from bridge_rig.fake_autopilot import SOUND, FakeAutopilot
 from bridge_rig.wires import Pty, Tcp, Udp
 from doubles import IN_VIEW, MS, busy_scene, clear_scene, eventually, stop_scene
 from kerbsight.doctor import controllers

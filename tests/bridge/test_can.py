@@ -3,6 +3,7 @@
 import ctypes
 import errno
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,11 @@ from conftest import library
 from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, stop_scene
 from kerbsight_bridge.can import output as can_output
 from kerbsight_bridge.links.can_bus import Bus, CanFrame
+from kerbsight_bridge.mcu import reasons
 from kerbsight_bridge.outputs import make_output
 from kerbsight_runtime.base.clock import SimulatedClock
 from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.scene import Basis
 
 can, cantools, dronecan = map(library, ("can", "cantools", "dronecan"))
@@ -49,9 +52,9 @@ def test_cantools_decodes_a_scene_with_the_shipped_dbc(bus):
     named = {
         DBC.get_message_by_frame_id(frame[0]).name: each for frame, each in zip(frames, decoded, strict=True)
     }
-    assert [each["Counter"] for each in decoded] == 37 * [1] + 37 * [2]
+    assert [each["Counter"] for each in decoded] == 38 * [1] + 38 * [2]
     assert all(data[0] == crc.calc(number.to_bytes(2, "little") + data[1:]) for number, data in frames)
-    assert (stop["Stop"], stop["Starting"], decoded[13]["State36"]) == (1, 1, "unknown")
+    assert (stop["Stop"], stop["Starting"], decoded[14]["State36"]) == (1, 1, "unknown")
     assert [named["Status"][key] for key in ("Version", "Stop", "ModelFault", "Age", "Valid")] == [
         1,
         0,
@@ -76,7 +79,7 @@ def test_a_single_cameras_corridor_comes_through_its_stop_without_a_gap(bus):
         for scene in (clear_scene(), clear_scene(), flat, flat, stop_scene()):
             output.send(scene)
     frames, receiver, way = drain(bus), c_receiver.CReceiver(), c_receiver.Corridor()
-    edges, course = (DBC.decode_message(*frame) for frame in frames[109:111])
+    edges, course = (DBC.decode_message(*frame) for frame in frames[112:114])
     assert [edges["Free"], edges["Left"], edges["Right"], course["Heading"]] == pytest.approx(
         [4.35, 0.7, 1.5, -0.125]
     )
@@ -86,8 +89,8 @@ def test_a_single_cameras_corridor_comes_through_its_stop_without_a_gap(bus):
         receiver.feed_can(*frame, 0)
         drives.append(receiver.call("ok", now_ms=0))
         guided.append(receiver.call("get_corridor", way, now_ms=0))
-    assert drives == 73 * [False] + [True] + 111 * [False]
-    assert guided == 110 * [False] + 38 * [True] + 37 * [False]
+    assert drives == 75 * [False] + [True] + 114 * [False]
+    assert guided == 113 * [False] + 39 * [True] + 38 * [False]
 
 
 def test_the_c_receiver_takes_only_whole_new_scenes(bus):
@@ -95,7 +98,7 @@ def test_the_c_receiver_takes_only_whole_new_scenes(bus):
         for scene in (*[busy_scene()] * 4, stop_scene()):
             output.send(scene)
     frames, receiver, found = drain(bus), c_receiver.CReceiver(), c_receiver.Object()
-    first, second, third, fourth, stop = (frames[at : at + 37] for at in range(0, 185, 37))
+    first, second, third, fourth, stop = (frames[at : at + 38] for at in range(0, 190, 38))
 
     def taken(frames):
         return sum(receiver.feed_can(*frame, 0) for frame in frames)
@@ -106,6 +109,34 @@ def test_the_c_receiver_takes_only_whole_new_scenes(bus):
     assert receiver.call("get_sector", 40, now_ms=0).distance_cm == 300
     assert receiver.call("get_object", 0, found, now_ms=0) and (found.x_cm, found.kind) == (250, 2)
     assert taken(stop[:1]) == 1 and not receiver.call("ok", now_ms=0)
+
+
+def test_the_limit_reaches_cantools_and_the_c_receiver_and_passes_the_first_releases_by(bus):
+    scene = replace(clear_scene(), speed_limit_mps=0.75, limit_reason=Reason.DROP, free_behind_m=1.5)
+    with opened("can://test?interface=virtual") as output:
+        output.send(scene)
+        output.send(scene)
+    frames, robot = drain(bus), receivers.Firmware.VEHICLE
+    limit = DBC.decode_message(*frames[1])
+    assert (limit["SpeedLimit"], limit["FreeBehind"], limit["Reason"]) == (0.75, 1.5, "drop")
+    named = DBC.get_message_by_name("Limit").get_signal_by_name("Reason").choices
+    assert {str(word): code for code, word in named.items() if code > reasons.OTHER} == reasons.CODES
+    speeds = []
+    for receiver in (c_receiver.CReceiver(), c_receiver.CReceiver(c_receiver.RELEASED)):
+        assert sum(receiver.feed_can(*frame, 0) for frame in frames) == 1
+        speeds.append(receiver.call("speed_limit_mmps", robot, now_ms=0))
+    assert speeds[0] == 750 and speeds[1] > 4000
+
+
+def test_a_release_comes_over_the_uplink_and_is_no_motion(bus):
+    data = ctypes.create_string_buffer(8)
+    c_receiver.library().kerbsight_release_can(data, 0x500, 1)
+    assert DBC.decode_message("Motion", data.raw)["Release"] == 1
+    with opened("can://test?interface=virtual") as output:
+        assert not output.take_release()
+        bus.send(can.Message(arbitration_id=0x525, data=data.raw, is_extended_id=False))
+        eventually(output.take_release)
+    assert not output.take_release() and output.state_at(0) is None
 
 
 def test_the_uplink_is_read_on_a_moved_base_id(bus):

@@ -12,7 +12,7 @@ from bridge_rig.c_receiver import SOURCES
 from conftest import unavailable
 from doubles import IN_VIEW, MS, busy_scene, clear_scene, eventually, stop_scene
 from kerbsight_bridge.mcu import fields
-from kerbsight_bridge.mcu.output import encode
+from kerbsight_bridge.mcu.output import encode, encode_limit
 from kerbsight_bridge.outputs import make_output
 from kerbsight_runtime.base.clock import SimulatedClock
 from kerbsight_runtime.types.scene import Scene, Sectors
@@ -90,7 +90,7 @@ def test_the_sketch_brakes_an_atmega328p(program, tmp_path):
         scene = Scene(now_ns, now_ns + 150 * MS, (stop_scene() if word == "s" else clear_scene()).sectors)
         if word == "w":
             scene.sectors.clear_m[IN_VIEW] = 0.85
-        frames.append(encode(scene, 1, count, now_ns))
+        frames.append(encode_limit(scene, count) + encode(scene, 1, count, now_ns))
     printed = run(tmp_path / "run", tmp_path / "elf", input=b"".join(frames))
     print(printed)
     assert re.search(r"brake 1{1,3}0{4,6}1{2,4}0{3,5}1{2,4}0{9,11}1+ stack", printed)

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import zlib
 from dataclasses import replace
 
@@ -11,16 +12,19 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from bridge_rig import c_receiver
-from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
+from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame, release_frame
 from bridge_rig.wires import Pty
 from conftest import library
 from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, stop_scene
 from kerbsight_bridge.health import Health
+from kerbsight_bridge.mcu import reasons
 from kerbsight_bridge.mcu.framing import Deframer, frame
-from kerbsight_bridge.mcu.output import FRAME_BYTES, encode
+from kerbsight_bridge.mcu.output import FRAME_BYTES, LIMIT_FRAME_BYTES, encode, encode_limit
 from kerbsight_bridge.outputs import make_output
-from kerbsight_runtime.base.clock import MonotonicClock
+from kerbsight_runtime.base.clock import MonotonicClock, SimulatedClock
 from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.types.faults import FAULTS, FaultKind
+from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.scene import BEARINGS_RAD, Basis, Corridor, Scene, Sectors
 
 cobs = library("cobs.cobs")
@@ -29,7 +33,18 @@ ROBOT = Vehicle(400, 350, 500, 1500, 200)
 
 def sent(sequence, at_ms, scene=None, session=7):
     scene = replace(scene or clear_scene(), captured_ns=at_ms * MS, expires_ns=(at_ms + 150) * MS)
-    return encode(scene, session, sequence, at_ms * MS)
+    return encode_limit(scene, sequence) + encode(scene, session, sequence, at_ms * MS)
+
+
+def limited(limit_mps, reason, **more):
+    return replace(clear_scene(), free_m=9.6, speed_limit_mps=limit_mps, limit_reason=reason, **more)
+
+
+def limit_in(receiver, now_ms=0):
+    limit = c_receiver.Limit()
+    if not receiver.call("get_limit", limit, now_ms=now_ms):
+        return None
+    return limit.speed_mmps, limit.behind_cm, limit.reason
 
 
 def holding(scene=None, at_ms=0):
@@ -48,7 +63,7 @@ def test_framing_is_standard_cobs_and_crc32(payload):
 
 
 def test_the_c_receiver_reads_every_field():
-    assert len(sent(1, 0, busy_scene())) == FRAME_BYTES
+    assert len(sent(1, 0, busy_scene())) == LIMIT_FRAME_BYTES + FRAME_BYTES
     receiver, step, found = holding(busy_scene()), c_receiver.Step(), c_receiver.Object()
     sectors = [receiver.call("get_sector", index, now_ms=0) for index in (0, 31, 33, 36, 40, 50, 200)]
     assert [(each.state, each.in_view, each.distance_cm) for each in sectors] == [
@@ -146,7 +161,7 @@ def test_a_restarted_sender_is_followed_from_its_second_frame():
 
 def test_a_stop_counts_at_once_and_another_version_never():
     receiver = holding()
-    (payload,) = Deframer().feed(sent(2, 0))
+    _, payload = Deframer().feed(sent(2, 0))
     assert receiver.feed(frame(b"\2" + payload[1:]), 0) == 0
     receiver.feed(sent(3, 0, stop_scene("camera1:black")), 1)
     assert receiver.call("get_health", now_ms=1) == Health.STOP | Health.CAMERA_FAULT
@@ -197,6 +212,75 @@ def test_the_speed_limit_stops_at_the_margin_and_noise_does_not_release_it():
     assert limits == pytest.approx([1505, 0, 0, 0, 692], abs=5)
 
 
+@pytest.mark.parametrize(
+    ("scene", "expected", "word"),
+    [
+        (limited(1.5, None, free_behind_m=2.349), (1500, 234, reasons.NONE), None),
+        (limited(0.3, Reason.NEVER_SEEN), (300, 0), "never_seen"),
+        (limited(0, Reason.DETECTION), (0, 0), "detection"),
+        (replace(stop_scene("camera1:covered"), free_behind_m=1), (0, 100), "covered"),
+        (stop_scene("a_plugins_own"), (0, 0, reasons.OTHER), None),
+    ],
+)
+def test_the_c_receiver_obeys_the_senders_limit_and_knows_why(scene, expected, word):
+    receiver = holding(scene)
+    assert limit_in(receiver) == (*expected, *([reasons.CODES[word]] if word else []))
+    assert receiver.call("speed_limit_mmps", ROBOT, now_ms=0) == expected[0]
+    assert limit_in(receiver, 200) == (0, 0, reasons.CODES["expired"])
+
+
+def test_without_a_limit_the_sectors_alone_count():
+    by_hand, from_the_first_release = holding(), CReceiver()
+    assert sum(from_the_first_release.feed(sent(n, 0)[LIMIT_FRAME_BYTES:], 0) for n in (0, 1)) == 1
+    for receiver in (by_hand, from_the_first_release):
+        assert limit_in(receiver) is None and receiver.call("speed_limit_mmps", ROBOT, now_ms=0) > 4000
+
+
+def test_one_lost_limit_is_bridged_and_more_are_a_stop_that_no_wrap_ends():
+    scene = limited(0.3, Reason.NEVER_SEEN)
+    receiver, speeds = holding(scene), []
+    for sequence in range(2, 600):
+        receiver.feed(sent(sequence, sequence, scene)[LIMIT_FRAME_BYTES * (sequence < 599) :], sequence)
+        speeds.append(receiver.call("speed_limit_mmps", ROBOT, now_ms=sequence))
+    assert speeds == [300, *[0] * 596, 300]
+
+
+def test_the_first_releases_receiver_reads_the_stream_as_before():
+    deployed, scenes = CReceiver(c_receiver.RELEASED), [limited(0.3, Reason.NEVER_SEEN)] * 3 + [busy_scene()]
+    assert [deployed.feed(sent(n, 0, scene), 0) for n, scene in enumerate(scenes)] == [0, 1, 1, 1]
+    assert deployed.call("get_health", now_ms=0) == Health.MODEL_FAULT
+    assert deployed.call("get_sector", 33, now_ms=0).distance_cm == 420
+    assert deployed.feed(sent(4, 0, stop_scene()), 0) == 1 and not deployed.call("ok", now_ms=0)
+
+
+def test_every_reason_and_fault_that_stops_has_its_number_in_the_header():
+    header = re.findall(r"^ +KERBSIGHT_REASON_(\w+)", (c_receiver.SOURCES / "kerbsight.h").read_text(), re.M)
+    assert [name.lower() for name in header] == ["none", "other", *reasons.WORDS]
+    stopping = {word for word, fault in FAULTS.items() if fault.kind != FaultKind.MODEL_FAULT}
+    assert {*map(str, Reason), *stopping} <= {*reasons.WORDS}
+    assert (reasons.CODES["obstacle"], reasons.CODES["no_attitude"]) == (3, 31)
+
+
+def test_a_release_counts_once_however_long_the_button_is_held(tmp_path):
+    clock = SimulatedClock()
+    with Pty(lambda *_: None, tmp_path / "tty") as wire:
+        output = make_output(wire.where)
+        output.open(clock)
+        eventually(lambda: output.link.failure is None)
+
+        def taken(at_ms, frames):
+            clock.sleep_until(at_ms * MS)
+            wire.write(frames + motion_frame(at_ms, -32768))
+            eventually(lambda: (state := output.state_at(clock.now_ns())) and state.measured_ns == at_ms * MS)
+            return output.take_release()
+
+        held = [taken(at_ms, release_frame()) for at_ms in (100, 900, 1700)]
+        assert [*held, taken(2000, b""), taken(2800, release_frame())] == [True, False, False, False, True]
+        output.close()
+    state = output.state_at(0)
+    assert (state.velocity_mps, state.yaw_rate_radps) == ((0.1, 0, 0), None)
+
+
 def test_the_uplink_becomes_the_vehicles_state(tmp_path):
     clock = MonotonicClock()
     with Pty(lambda *_: None, tmp_path / "tty") as wire:
@@ -235,7 +319,7 @@ def test_the_python_parser_takes_none_of_a_million_damaged_frames():
 @pytest.mark.parametrize(
     ("address", "message"),
     [
-        ("serial://{port}?baud=9600", "baud 9600 is too low.*at least 47800"),
+        ("serial://{port}?baud=9600", "baud 9600 is too low.*at least 50800"),
         ("serial://{port}?baud=fast", "baud"),
         ("serial://ttyUSB0", "whole path"),
         (f"serial://{__file__}", "not a serial port"),

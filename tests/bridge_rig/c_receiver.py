@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 SOURCES = Path(__file__).parents[2] / "firmware_bridge/firmware/src"
+RELEASED = Path(__file__).parents[1] / "bridge/released/firmware"  # 0.1.0's, as it is deployed
 CAN_BASE_ID = 0x500
 
 
@@ -23,31 +24,33 @@ Sector = _struct(state=U8, in_view=ctypes.c_bool, distance_cm=U16)
 Step = _struct(x_cm=I16, y_cm=I16, height_mm=I16)
 Object = _struct(x_cm=I16, y_cm=I16, collision_ms=U16, track=U16, kind=U8, score=U8, vx=I8, vy=I8)
 Corridor = _struct(free_cm=I16, left_cm=I16, right_cm=I16, heading_mrad=I16, basis=U16)
+Limit = _struct(speed_mmps=U16, behind_cm=U16, reason=U8, sequence=U8)
 RESULTS = {
     **dict.fromkeys(("feed", "feed_can", "ok", "get_kerb", "get_drop", "get_corridor"), ctypes.c_bool),
     **dict.fromkeys(("speed_limit_mmps", "free_mm", "get_health", "age_ms"), U16),
-    "get_object": ctypes.c_bool,
+    **dict.fromkeys(("get_object", "get_limit"), ctypes.c_bool),
     "get_sector": Sector,
     "stopping_mm": U32,
 }
 
 
 @cache
-def library() -> ctypes.CDLL:
+def library(sources: Path = SOURCES) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kerbsight.so")
         subprocess.run(
-            ["cc", "-std=c99", "-O1", "-shared", "-fPIC", *SOURCES.glob("*.c"), "-o", path], check=True
+            ["cc", "-std=c99", "-O1", "-shared", "-fPIC", *sources.glob("*.c"), "-o", path], check=True
         )
         loaded = ctypes.CDLL(str(path))
     for name, result in RESULTS.items():
-        getattr(loaded, f"kerbsight_{name}").restype = result
+        if function := getattr(loaded, f"kerbsight_{name}", None):
+            function.restype = result
     return loaded
 
 
 class CReceiver:
-    def __init__(self) -> None:
-        self._state, self._library = (U32 * 128)(), library()
+    def __init__(self, sources: Path = SOURCES) -> None:
+        self._state, self._library = (U32 * 128)(), library(sources)
 
     def call(self, name: str, *arguments: object, now_ms: int):
         """`kerbsight_NAME(self, *arguments, now_ms)`, with structs passed by address."""
@@ -66,4 +69,10 @@ class CReceiver:
 def motion_frame(speed_mmps: int, yaw_rate_mradps: int) -> bytes:
     out = ctypes.create_string_buffer(13)
     library().kerbsight_motion(out, speed_mmps, yaw_rate_mradps)
+    return out.raw
+
+
+def release_frame() -> bytes:
+    out = ctypes.create_string_buffer(13)
+    library().kerbsight_release(out)
     return out.raw

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kerbsight as ks
-from browser import Browser
+from browser import PHONE, Browser
 from doubles import clear_scene
 from kerbsight.draw.birds_eye import OBSTACLE
 
@@ -34,6 +34,15 @@ def test_a_browser_draws_the_page(demo, program, tmp_path):
             r"[\d.]+ s", browser.text("#status")
         )
         assert re.search(r"Corridor free[\d.]+ m", browser.text("#figures")) and not browser.complaints
+
+        browser.resize(PHONE)
+        browser.value("play(false); show(data.snapshots.findLastIndex(each => each.message))")
+        figures = browser.value("data.snapshots[byId('slider').value].figures")
+        chart = browser.text("#wire")
+        assert f"{figures['Free ahead']} free ahead" in chart and "Metres from" in chart and "2 m" in chart
+        assert f"nearest obstacle {figures['Nearest obstacle']}" in chart
+        assert browser.value("byId('wire').getBoundingClientRect().bottom") < PHONE[1]
+        assert browser.text("#word") in ("GO", "SLOW")
 
 
 def test_the_map_has_ahead_at_the_top_and_left_on_the_left():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import kerbsight as ks
 from doubles import busy_scene, clear_scene, stop_scene
-from kerbsight.draw.birds_eye import DROP, EDGE, KERB, OBSTACLE
-from kerbsight.draw.camera import draw_camera, draw_depth
+from kerbsight.draw.birds_eye import DROP, EDGE, FREE, KERB, OBSTACLE, OFF_LIMITS
+from kerbsight.draw.camera import WALKABLE_OPACITY, draw_camera, draw_depth
 from kerbsight.draw.captions import camera_faults, figures, object_rows
 from kerbsight.draw.detections import class_colour, draw_mask
 from kerbsight.draw.overlay import layout
@@ -41,7 +41,7 @@ def pixel(picture, point_m):
 
 @pytest.mark.parametrize("size", [(640, 400), (480, 300)])
 def test_the_scene_is_drawn_where_the_camera_sees_it(size):
-    picture = draw_camera(seen(replace(busy_scene(), corridor=CORRIDOR)), 0, size, 0.6)
+    picture = draw_camera(seen(replace(busy_scene(), corridor=CORRIDOR, free_m=3.6)), 0, size, ks.Vehicle())
     bearing_rad = math.radians(20)
     assert [pixel(picture, each) for each in ((2, -0.5, 0), (3, 1.25, 0), (2.3, 1, 0))] == [DROP, KERB, EDGE]
     assert pixel(picture, (3.5 * math.cos(bearing_rad), 3.5 * math.sin(bearing_rad), 0)) == OBSTACLE
@@ -53,12 +53,15 @@ def test_the_scene_is_drawn_where_the_camera_sees_it(size):
 def test_a_camera_shows_only_its_own_boxes_and_nothing_behind_it():
     kerbs = ks.Kerbs(np.float32([[-2, 0, 1], [0.2, 0.1, 0.5], [np.nan] * 3]), np.float32([0.1] * 3))
     scene = replace(clear_scene(), objects=busy_scene().objects, kerbs=kerbs)
-    assert not draw_camera(seen(scene, 1), 1, RIG.size, 0.6).any()
+    assert not draw_camera(seen(scene, 1), 1, RIG.size, ks.Vehicle()).any()
 
 
 def test_a_faulty_camera_is_framed_and_shows_no_free_way():
     picture = draw_camera(
-        seen(replace(clear_scene(), corridor=CORRIDOR, faults=("frozen",))), 0, RIG.size, 0.6
+        seen(replace(clear_scene(), corridor=CORRIDOR, free_m=3, faults=("frozen",))),
+        0,
+        RIG.size,
+        ks.Vehicle(),
     )
     assert tuple(picture[200, 0]) == OBSTACLE and not picture[30:-9, 9:-9].any()
     assert camera_faults(replace(clear_scene(), faults=("stereo_failed", "detector_failed")), 0) == [
@@ -72,6 +75,29 @@ def test_the_last_of_many_classes_is_tinted(count, kind):
     assert tuple(draw_mask(np.zeros((50, 50), np.uint8), mask, 1)[40, 40]) == class_colour(str(count - 1))
 
 
+def test_a_mask_has_the_maps_colours_and_no_class_is_green():
+    labels = np.arange(3, dtype=np.uint8).repeat(RIG.size[0] // 3 + 1)[: RIG.size[0]] * np.ones(
+        (400, 1), np.uint8
+    )
+    mask = ks.Segmentation(labels, ("road", "Sidewalk, pavement", "grass"), frozenset({"pavement"}))
+    picture = draw_camera(seen(clear_scene(), mask=mask), 0, RIG.size, ks.Vehicle())
+    np.testing.assert_allclose(
+        picture[300, [100, 320, 600]] / WALKABLE_OPACITY, [OFF_LIMITS, FREE, OFF_LIMITS], atol=2
+    )
+    hues_deg = (
+        2.0 * cv2.cvtColor(np.uint8([[class_colour(str(n)) for n in range(500)]]), cv2.COLOR_BGR2HSV)[0, :, 0]
+    )
+    assert not ((hues_deg > 60) & (hues_deg < 195)).any()
+
+
+def test_a_depth_cameras_colours_do_not_follow_its_wide_range_of_disparity():
+    pixels, valid = np.full((400, 640), RIG.focal_px * RIG.baseline_m, np.float32), np.ones((400, 640), bool)
+    picture = draw_depth(
+        seen(clear_scene(), disparity=ks.Disparity(pixels, valid, valid, 512)), 0, (320, 200)
+    )
+    assert picture[100, 200].argmax() == 2  # red, at 1 m
+
+
 def test_depth_is_red_when_near_and_dim_when_not_measured():
     pixels, valid = np.full((400, 640), 57, np.float32), np.ones((400, 640), bool)
     pixels[:100], valid[:, :100] = 1, False
@@ -83,10 +109,19 @@ def test_depth_is_red_when_near_and_dim_when_not_measured():
 
 
 def test_figures_never_pass_unknown_off_as_a_number():
-    assert set(figures(replace(stop_scene(), corridor=Corridor(Basis.DEPTH, 0))).values()) == {"unknown"}
-    assert figures(clear_scene()) == {"Free ahead": "10.0 m", "Nearest obstacle": "none seen"}
-    shown = figures(replace(busy_scene(), corridor=CORRIDOR))
-    assert list(shown.values()) == ["10.0 m", "0.9 m", "4.0 m", "1.5 m", "0.25 m right", "6 deg right"]
+    stopped = figures(replace(stop_scene(), corridor=Corridor(Basis.DEPTH, 0)))
+    assert stopped.pop("Speed limit") == "0.0 m/s" and set(stopped.values()) == {"unknown"}
+    assert list(figures(clear_scene()).values()) == ["unknown", "unknown", "none seen"]
+    shown = figures(replace(busy_scene(), corridor=CORRIDOR, free_m=0.79, speed_limit_mps=0.6))
+    assert list(shown.values()) == [
+        "0.7 m",
+        "0.6 m/s",
+        "0.9 m",
+        "4.0 m",
+        "1.5 m",
+        "0.25 m right",
+        "6 deg right",
+    ]
     assert "Corridor free" not in figures(replace(stop_scene(), corridor=Corridor(Basis.FLAT_GROUND, 3)))
 
 

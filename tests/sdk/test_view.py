@@ -18,9 +18,12 @@ from doubles import MS, busy_scene, eventually, write_sequence
 from kerbsight.view import address, live, server
 from kerbsight_runtime.base.clock import MonotonicClock
 from kerbsight_runtime.base.metrics import ChannelStats, Metrics
+from kerbsight_runtime.types.faults import STALLED
 from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.protocols import CaptureStatus
+from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.scene import View
+from kerbsight_runtime.types.verdict import Problem, Verdict
 
 RIG = ks.StereoRig.ideal((160, 100), 1.5, 0.1)
 MARKUP = "<img src=x onerror=document.title='ran'></script>"
@@ -28,7 +31,8 @@ SECRET = "hunter2"
 
 
 @pytest.fixture(autouse=True)
-def no_token(monkeypatch):
+def no_token(monkeypatch, tmp_path):
+    monkeypatch.setenv("KERBSIGHT_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv(address.TOKEN_VARIABLE, raising=False)
 
 
@@ -41,11 +45,12 @@ class Run:
         sources = [SimpleNamespace(name=name, live=True, rig=RIG, status=status) for name in names]
         self.metrics, self.clock = Metrics(), MonotonicClock()
         self.output = self.metrics.outputs[f"{MARKUP}?password={SECRET}"] = ChannelStats()
-        self.view = live.LiveView(where, sources, ks.Vehicle(), self.metrics)
+        self.workers = []
+        self.view = live.LiveView(where, sources, ks.Vehicle(), self.metrics, ["front", None], self.workers)
         self.view.open(self.clock, paced=True)
         self.port = urlsplit(self.view.url).port
 
-    def offer(self, lifetime_ms=60_000, age_ms=20, faults=(), shades=(200, 90)):
+    def offer(self, lifetime_ms=60_000, age_ms=20, faults=(), shades=(200, 90), limit=(1.5, None)):
         scene, captured_ns = busy_scene(), self.clock.now_ns() - age_ms * MS
         frames = [Frame(np.full((100, 160), shade, np.uint8), None, captured_ns, 0) for shade in shades]
         self.output.done += 1
@@ -54,10 +59,18 @@ class Run:
             captured_ns=captured_ns,
             expires_ns=captured_ns + lifetime_ms * MS,
             faults=faults,
+            free_m=9.6,
+            speed_limit_mps=limit[0],
+            limit_reason=limit[1],
             objects=replace(scene.objects, class_names=("car", MARKUP, "person")),
             views=tuple(View(index, frame) for index, frame in enumerate(frames)),
         )
         self.view.offer(None, scene)
+
+    def add_controller(self, name, verdict):
+        self.metrics.outputs[name] = ChannelStats()
+        output = SimpleNamespace(name=name, controller=True)
+        self.workers.append(SimpleNamespace(output=output, verdict=lambda: verdict))
 
     def get(self, target, method="GET", **headers):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
@@ -199,6 +212,35 @@ def test_beyond_loopback_everything_needs_the_token():
         assert run.get(f"/health.json?{query}", Host="robot.local")[0] == 200
 
 
+def test_the_token_outlasts_a_run_in_a_file_that_only_its_owner_reads(tmp_path, caplog, monkeypatch):
+    def token():
+        return urlsplit(address.Address("0.0.0.0").urls(1)[0]).query
+
+    first, file = token(), tmp_path / "cache" / address.TOKEN_FILE
+    assert token() == first and file.stat().st_mode & 0o777 == 0o600
+    file.chmod(0o644)
+    assert first != token() == token()
+    monkeypatch.setenv("KERBSIGHT_CACHE", str(file))
+    assert token() != token() and "lasts for this run only" in caplog.text
+
+
+def test_the_first_line_is_the_lowest_limit_that_a_controller_was_sent(run):
+    def verdict():
+        found = json.loads(run.get("/health.json")[2])["verdict"]
+        return found["word"], found["reason"] and found["reason"]["word"], found["controller"]
+
+    assert verdict() == ("STOP", "starting", None)
+    run.offer(limit=(0.4, Reason.KERB))
+    assert verdict() == ("SLOW", "kerb", None)
+    run.offer(lifetime_ms=10)
+    assert verdict() == ("STOP", "expired", None)
+    run.offer()
+    run.add_controller("first", Verdict(1.5))
+    assert verdict() == ("GO", None, None)
+    run.add_controller("second", Verdict(0, Problem("no heartbeat", "It is silent", "check it")))
+    assert verdict() == ("STOP", "no heartbeat", "second")
+
+
 def test_a_token_of_the_users_counts_on_loopback_and_is_not_printed(monkeypatch):
     monkeypatch.setenv(address.TOKEN_VARIABLE, f"{SECRET} & sixteen+letters")
     with running() as run:
@@ -263,40 +305,54 @@ def test_a_file_that_is_only_watched_is_paced(cli, tmp_path):
     assert json.loads(done.stdout)["paced"] and "Live view: http://127.0.0.1:" in done.stderr
 
 
-def test_the_page_in_a_browser(program, tmp_path):
-    def shows(word):
-        browser.until(f"byId('status').textContent === '{word}'")
-        return browser.value("getComputedStyle(byId('camera')).filter") != "none"  # whether it is greyed
+def test_the_page_in_a_browser(program, tmp_path, monkeypatch):
+    def shows(word, text=""):
+        """Gives whether the pictures are greyed."""
+        browser.until(
+            f"byId('status').textContent === '{word}' && byId('reason').textContent.includes('{text}')"
+        )
+        return browser.value("getComputedStyle(byId('camera')).filter") != "none"
 
     shade = "byId('camera').getContext('2d').getImageData(600, 380, 1, 1).data[0]"
     with Browser(program("chromium"), tmp_path) as browser:
         with running("0.0.0.0:0") as run:
             browser.open(run.view.urls[-1], PHONE)
-            assert shows("Starting")
+            assert shows("STOP", "There is no scene yet")
             run.offer()
-            assert not shows("Live")
-            assert browser.value(shade) == 200 and "10.0 m" in browser.text("#figures")
+            browser.until(f"{shade} === 200")
+            assert not shows("GO", "Up to 1.5 m/s") and "Free ahead9.6 m" in browser.text("#figures")
             assert browser.text("#health").count(MARKUP) == 2 and MARKUP in browser.text("#objects")
             assert browser.value("[document.images.length, document.documentElement.scrollWidth]") == [0, 390]
+            assert browser.text("#cameras") == "frontCamera 1" and "front: rtsp" in browser.text("#health")
             browser.value("byId('cameras').children[1].click()")
             browser.until(f"{shade} === 90")
 
-            run.offer(faults=("stalled", "camera1:stalled"), shades=[200])
-            assert not shows("Fault")
-            assert browser.text("#reason") == "camera1:stalled"
-            assert "No new frame" in browser.text("#health [data-tone=bad]")
-            run.offer()
-            assert not shows("Live")
+            run.offer(faults=("stalled", "camera1:stalled"), shades=[200], limit=(0, STALLED))
+            assert not shows("STOP", "No new frame came before the last one expired: check the cable")
+            browser.until("document.querySelector('#health [data-tone=bad]')?.textContent.includes('No new')")
+            run.offer(limit=(0.3, Reason.NEVER_SEEN))
+            assert not shows("SLOW", "Up to 0.3 m/s. The way just ahead was never in view")
             run.offer(lifetime_ms=20)
-            browser.until("byId('reason').textContent.includes('no scene for')")
-            assert shows("Stale")
+            browser.until("byId('run').textContent.includes('no scene for')")
+            assert shows("STOP", "The last scene expired")
             run.offer()
-            assert not shows("Live")
+            run.add_controller("autopilot", Verdict(1.5, None, (Problem("lost", "It has died", "check it"),)))
+            browser.until("byId('warning').textContent.includes('It has died: check it.')")
+            assert not shows("GO") and browser.value("document.body.dataset.tone") == "warn"
+            assert browser.value("byId('health').getBoundingClientRect().bottom") < PHONE[1] - 200
             browser.until("byId('spread').textContent.includes('median')")
             with run.view._pen:  # the board freezes, and the browser's clock runs on
                 browser.value("const real = Date.now; Date.now = () => real() + 120000")
-                browser.until("document.body.classList.contains('stale')")
+                assert shows("Stale", "No word from the run")
             run.offer()
-            assert not shows("Live")
-        assert shows("Disconnected")  # though its last scene has not expired
+            browser.until("!document.body.classList.contains('stale')")
+            monkeypatch.setattr(live, "FAREWELL_S", 1.5)
+        assert shows("Stopped") and browser.text(".picture span") == "Stopped"
+
+        with running(f"0.0.0.0:{run.port}") as run:
+            run.offer()
+            assert not shows("GO")
+            run.view._server.close()  # as a crash does
+            assert shows("Disconnected")  # though its last scene has not expired
+            monkeypatch.setattr(live, "FAREWELL_S", 0)
         assert not browser.complaints

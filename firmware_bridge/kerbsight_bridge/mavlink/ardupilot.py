@@ -116,6 +116,8 @@ def measured(scene: Scene, avoidance: Avoidance, vehicle: Vehicle | None, close_
     if means_stop(scene) and not (vehicle and scene.free_behind_m > vehicle.margin_m):
         return stop_ring(avoidance.stop_cm, max_cm)
     cm, unreached = measured_cm(sectors, max_cm)
+    if not (vehicle and vehicle.kind == "ground"):
+        cm = widened(cm)
     stop_cm = min(avoidance.idle_cm if avoidance.backs_away else avoidance.stop_cm, max_cm)
     cm = np.where(sectors.in_view & (cm == NO_DATA), stop_cm, cm)
     obstacle_cm = np.maximum(range_cm(sectors), TOO_CLOSE_CM)
@@ -124,7 +126,6 @@ def measured(scene: Scene, avoidance: Avoidance, vehicle: Vehicle | None, close_
         cm = np.where(
             (cm > max_cm) | _in_lane(np.where(unreached, obstacle_cm, cm), scene, vehicle), cm, NO_DATA
         )
-    cm = widened(cm)
     if verdict_of(scene).speed_limit_mps <= 0:
         cm[AHEAD] = min(cm[AHEAD], stop_cm)
     if vehicle and close_unseen:

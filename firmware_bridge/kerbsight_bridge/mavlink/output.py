@@ -102,7 +102,8 @@ class MavlinkOutput(LinkOutput[bytes]):
         autopilot, vehicle = self._autopilot, self._shaper.vehicle or Vehicle()
         setup = Setup(autopilot.values, vehicle, scene.sectors.max_range_m, self._options.go_unseen)
         self._problems = problems.of_setup(autopilot, setup)
-        patient = autopilot.heard is None and now_ns - self._opened_ns < LOST_NS
+        # An address that names its autopilot may be a one-way link on purpose.
+        patient = autopilot.heard is None and (autopilot.kind or now_ns - self._opened_ns < LOST_NS)
         found = self._problems + ([] if patient else problems.of_link(autopilot))
         for problem in found:
             if problem.word not in self._said:

@@ -19,6 +19,7 @@ from kerbsight_runtime.vehicle import Vehicle
 
 SPEED_MPS = Vehicle().max_speed_mps
 MAX_SNAPSHOTS = 45
+EXPIRY_MS = 600  # rendering counts towards a scene's age, and a busy machine should still have scenes to send
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ def drive(frames: int) -> Trip:
         config = Config(
             cameras=[CameraConfig(source=f"sim?speed_mps={SPEED_MPS}")],
             outputs=[f"mavlink+udp://127.0.0.1:{autopilot.getsockname()[1]}?autopilot=px4"],
+            expiry_ms=EXPIRY_MS,
         )
         snapshots, messages = [], []
         with Pipeline(config) as pipeline:

@@ -15,7 +15,9 @@ from kerbsight.view.pages import jpegs, template
 from kerbsight_bridge.mavlink.distances import CLOCKWISE
 from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.mapping.ranges import verdict_of
+from kerbsight_runtime.types.faults import EXPIRED
 from kerbsight_runtime.types.scene import Scene
+from kerbsight_runtime.types.verdict import Verdict
 
 
 def render_page(trip: Trip) -> str:
@@ -41,7 +43,7 @@ def _snapshot(trip: Trip, scene: Scene) -> dict[str, Any]:
     return {
         "time_s": (scene.captured_ns - trip.snapshots[0].captured_ns) / NS_PER_S,
         "faults": scene.faults,
-        "verdict": described(verdict_of(scene)),
+        "verdict": described(verdict_of(scene) if message else Verdict(0.0, EXPIRED)),
         "figures": figures(scene),
         "free_m": scene.free_m,
         "obstacles_m": [

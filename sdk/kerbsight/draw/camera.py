@@ -31,7 +31,7 @@ WALKABLE_OPACITY = 0.5
 WAY_OPACITY = 0.22
 # The red end of a depth picture, the same in every frame, is the farther of these two.
 NEAREST_SHARE = 0.45  # of the matcher's range
-NEAREST_OF_REACH = 0.12  # of the farthest that is measured
+NEAREST_OF_REACH = 0.09  # of the farthest that is measured
 NEAREST_DRAWN_M = 0.1  # in front of the lens
 SCALE_SIZE = (220, 8)
 SUBPIXEL_BITS = 4
