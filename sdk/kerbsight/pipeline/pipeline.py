@@ -31,7 +31,7 @@ from kerbsight_runtime.mapping.local_map import blind_sectors
 from kerbsight_runtime.models.stereo_network import NetworkMatcher
 from kerbsight_runtime.recording.recorder import Recorder
 from kerbsight_runtime.stereo.matcher import StereoMatcher
-from kerbsight_runtime.types.protocols import Capturing, Output, Releasing, Source, StateProvider
+from kerbsight_runtime.types.protocols import Capturing, Fitted, Output, Releasing, Source, StateProvider
 from kerbsight_runtime.types.scene import Scene
 
 if TYPE_CHECKING:
@@ -64,8 +64,12 @@ class Pipeline:
         self.backends: dict[str, str] = {}  # what each task runs on
         self.vehicle = config.vehicle.build()
         self.outputs = [*map(make_output, config.outputs), *map(make_output, outputs)]
+        for output in self.outputs:
+            if isinstance(output, Fitted):
+                output.fit(self.vehicle)
         self.recorder = Recorder(config.record, self.metrics) if config.record else None
         self.sources = self._replay.sources if self._replay else make_sources(config, sources)
+        self._workers: list[OutputWorker] = []
         self.view = self._make_view()
         self.video = self._make_video()
 
@@ -86,7 +90,6 @@ class Pipeline:
         self.clock = clock or (MonotonicClock() if real_time else SimulatedClock())
         self.paced = not isinstance(self.clock, SimulatedClock)
         self._providers = [x for x in (motion, *self.outputs, *self.sources) if isinstance(x, StateProvider)]
-        self._workers: list[OutputWorker] = []
         self._resources = ExitStack()
         self._request = _ReleaseRequest()
         self._started = False
@@ -257,7 +260,10 @@ class Pipeline:
             return None
         from kerbsight.view.live import LiveView
 
-        return LiveView(self.config.view_address, self.sources, self.vehicle, self.metrics)
+        names = [camera.name for camera in self.config.cameras]
+        return LiveView(
+            self.config.view_address, self.sources, self.vehicle, self.metrics, names, self._workers
+        )
 
     def _make_video(self) -> Video | None:
         if not self.config.video:
