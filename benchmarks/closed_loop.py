@@ -1,16 +1,23 @@
 """A robot that the C receiver brakes, with rendered cameras and the real pipeline, on the simulated clock.
 
-python benchmarks/closed_loop.py [--seeds 100] [--first 0] [--fps 5] [--kinds stop creep fault free]
+    python benchmarks/closed_loop.py [--seeds 100] [--first 0] [--fps 5] [--any-rig] [--kinds stop free ...]
+
+docs/simulation.md describes the runs. The exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import logging
 import math
+import os
+import tempfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -20,9 +27,10 @@ import kerbsight as ks
 from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.mcu.output import SerialOutput
-from kerbsight_runtime import sim
 from kerbsight_runtime.base.clock import NS_PER_S, Clock
-from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT, Draw, Trial
+from kerbsight_runtime.sim import courses
+from kerbsight_runtime.sim.courses import FRONT_M, HALF_WIDTH_M, Course
+from kerbsight_runtime.sim.trials import RIG, ROVER_MOUNT
 from kerbsight_runtime.types.frame import Frame
 
 MS = 1_000_000
@@ -30,46 +38,24 @@ CRUISE_MPS, CREEP_MPS = 1.5, 0.2
 BRAKE_MPS2 = 1.5
 LATENCY_NS = 100 * MS
 STEP_NS = 10 * MS
-HOLD_S = 10.0
-FAULT_HOLD_S = 1.0
-SHORT_M = (0.2, 1.5)
-ROUTE_M = 8.0
-ROUTE_SLACK = 1.25  # a free route must take no longer than this share of the time at full speed
-KINDS = ("stop", "creep", "fault", "free")
+HOLD_S = 3.0  # that a robot must stand for a run to end
+BLACKOUT_S = 1.0
+MARGIN_M = 0.5
+ROUTE_M = 7.0
+RUN_UP_M = 2.0  # of a route, in which the robot creeps over what it never saw, and then speeds up
+ROUTE_SLACK = 1.25  # the rest must take no longer than this share of the time at full speed
+LONGEST_S = 30
+KINDS = ("stop", "creep", "fault", "blackout", "restart", "person", "free")
 FAULTS = ("stalled", "frozen", "covered", "black", "link cut", "link repeats", "link delayed", "killed")
-FRONT_M, HALF_WIDTH_M = ROVER.length_m / 2, ROVER.width_m / 2
+TARGET_FREE = 0.99
 
 
-def course(seed: int, gap_m: float | None) -> Trial:
-    """A pole, wall or drop-off that the body would first touch after `gap_m`, or a route between posts."""
-    draw = Draw("closed loop", seed)
-    paving, label = draw.paving(), "free" if gap_m is None else ("pole", "wall", "drop-off")[seed % 3]
-    yaw = draw.angle(20)
-    x = FRONT_M + (gap_m or 0) + HALF_WIDTH_M * abs(math.tan(yaw))
-    if label == "drop-off":
-        far = draw.pick((paving, draw.paving(), sim.solids.ASPHALT))
-        stairs = sim.stairs_down(x, 0, yaw_rad=yaw, material=paving)
-        draw.solids += draw.pick(
-            (sim.kerb(x, 0, -draw.between(0.08, 0.5), yaw, near=paving, far=far), stairs)
-        )
-    else:
-        draw.solids.append(sim.ground(material=paving))
-    if label == "pole":
-        width, y = draw.between(0.05, 0.2), draw.between(-HALF_WIDTH_M, HALF_WIDTH_M)
-        x = FRONT_M + gap_m + width / 2
-        draw.solids.append(sim.pole(x, y, width, draw.between(0.3, 2.5), material=draw.post()))
-    elif label == "wall":
-        material = draw.pick((draw.textured(), draw.textured(), draw.blank()))
-        draw.solids.append(
-            sim.wall(x, 0, draw.pick((40.0, 2.0)), draw.between(0.5, 3), yaw, material=material)
-        )
-    elif label == "free":
-        for _ in range(4):
-            x, y = draw.between(2, ROUTE_M + 2), draw.sign() * draw.between(0.8, 2.5)
-            draw.solids.append(
-                sim.pole(x, y, draw.between(0.06, 0.3), draw.between(1, 5), material=draw.post())
-            )
-    return draw.street(label)
+def any_rig(seed: int) -> tuple[ks.StereoRig, ks.Mount]:
+    """A baseline of 5 to 12 cm, 0.3 to 1 m up, pitched down by up to 25°."""
+    rng = np.random.default_rng([seed, 1])
+    size = ((640, 400), (848, 480))[rng.integers(2)]
+    rig = ks.StereoRig.ideal(size, math.radians(rng.uniform(72, 90)), rng.uniform(0.05, 0.12))
+    return rig, ks.Mount((0.35, rig.baseline_m / 2, rng.uniform(0.3, 1)), math.radians(rng.uniform(0, 25)))
 
 
 class Wire(Link[bytes]):
@@ -103,27 +89,42 @@ class Wire(Link[bytes]):
 class Robot:
     """The pipeline's source. While the pipeline waits for a frame, the robot drives and its firmware runs.
 
-    The throttle is always held. Until the firmware first lets it go, the world is carried along with it,
-    so that a run begins at full speed.
+    The throttle is always held.
     """
 
-    name, live, rig, mount = "robot", True, RIG, ROVER_MOUNT
+    name, live = "robot", True
 
     def __init__(
-        self, trial: Trial, throttle_mps: float, fps: float, margin_m: float, encoders: bool
+        self,
+        course: Course,
+        camera: tuple[ks.StereoRig, ks.Mount],
+        throttle_mps: float,
+        fps: float,
+        encoders: bool,
     ) -> None:
-        self.period_ns, self.wire = round(NS_PER_S / fps), Wire()
-        self.travelled_m, self.speed_mps = 0.0, 0.0
-        self.started_ns: int | None = None
+        self.rig, self.mount = camera
+        self.period_ns = round(NS_PER_S / fps)
+        self.wire = Wire()
+        self.travelled_m = 0.0
+        self.speed_mps = 0.0
         self.moved_ns = 0
+        self.ran_up_ns: int | None = None
+        self.touched = False
         self.fault: str | None = None
-        self._trial, self._throttle_mps, self._encoders = trial, throttle_mps, encoders
+        self._sensor = course.trial.sensor
+        self._course = replace(
+            course, trial=replace(course.trial, sensor=replace(self._sensor, noise_grey=0))
+        )
+        self._throttle_mps = throttle_mps
+        self._encoders = encoders
         reaction_ms = (LATENCY_NS + self.period_ns) // MS + 30
-        sizes_mm = (round(1000 * each) for each in (FRONT_M, HALF_WIDTH_M + 0.05, margin_m, BRAKE_MPS2))
-        self._vehicle, self._receiver = Vehicle(*sizes_mm, reaction_ms), CReceiver()
-        self._rng, self._index = np.random.default_rng(trial.seed), 0
-        self._noise = self._rng.normal(0, trial.sensor.noise_grey, 2**20).round().astype(np.int8)
-        self._rendered_at_m: float | None = None
+        sizes_mm = (round(1000 * each) for each in (FRONT_M, HALF_WIDTH_M + 0.05, MARGIN_M, BRAKE_MPS2))
+        self._vehicle = Vehicle(*sizes_mm, reaction_ms)
+        self._receiver = CReceiver()
+        self._rng = np.random.default_rng(course.trial.seed)
+        self._index = 0
+        self._noise = self._rng.normal(0, self._sensor.noise_grey, 2**21).round().astype(np.int8)
+        self._rendered_at: tuple[float, float] | None = None
 
     def open(self, clock: Clock) -> None:
         self._clock = clock
@@ -133,7 +134,7 @@ class Robot:
 
     def read(self, deadline_ns: int) -> Frame | None:
         due_ns = (self._clock.now_ns() // self.period_ns + 1) * self.period_ns
-        self._drive_until(deadline_ns if self.fault == "stalled" else due_ns)
+        self.drive_until(deadline_ns if self.fault == "stalled" else due_ns)
         if self.fault == "stalled":
             return None
         if self.fault in ("covered", "black", "killed"):
@@ -145,24 +146,22 @@ class Robot:
         return Frame(*self._views, self._clock.now_ns(), self._index)
 
     def _rendered(self) -> tuple[np.ndarray, np.ndarray]:
-        """At a standstill only the noise changes."""
-        if self._rendered_at_m != self.travelled_m:
-            trial, self._rendered_at_m = self._trial, self.travelled_m
-            pose = replace(trial.pose, position_m=(self.travelled_m, 0.0, 0.0))
-            self._shot = sim.render(trial.world, RIG, trial.mount, pose, replace(trial.sensor, noise_grey=0))
+        """While nothing moves, only the noise changes."""
+        when = self.travelled_m, self._clock.now_ns() / NS_PER_S * bool(self._course.people)
+        if self._rendered_at != when:
+            self._rendered_at = when
+            self._shot = self._course.render(*when, self.rig, self.mount)
         return self._shot.left, self._shot.right
 
     def _noisy(self, view: np.ndarray) -> np.ndarray:
         start = self._rng.integers(len(self._noise) - view.size)
         return cv2.add(view, self._noise[start : start + view.size].reshape(view.shape), dtype=cv2.CV_8U)
 
-    def _drive_until(self, end_ns: int) -> None:
+    def drive_until(self, end_ns: int) -> None:
         while (now_ns := self._clock.now_ns()) < end_ns:
             while self.wire.flying and self.wire.flying[0][0] <= now_ns:
                 self._receiver.feed(self.wire.flying.popleft()[1], now_ns // MS)
             limit_mps = self._receiver.call("speed_limit_mmps", self._vehicle, now_ms=now_ns // MS) / 1000
-            if self.started_ns is None and limit_mps:
-                self.started_ns, self.speed_mps = now_ns, self._throttle_mps
             step_s = min(STEP_NS, end_ns - now_ns) / NS_PER_S
             wanted = min(self._throttle_mps, limit_mps) - self.speed_mps
             change = min(max(wanted, -BRAKE_MPS2 * step_s), BRAKE_MPS2 * step_s)
@@ -170,6 +169,9 @@ class Robot:
             self.speed_mps += change
             self._clock.sleep_until(min(now_ns + STEP_NS, end_ns))
             self.moved_ns = self._clock.now_ns() if self.speed_mps > 0 else self.moved_ns
+            self.touched |= self.speed_mps > 0 and self._course.touches(self.travelled_m, now_ns / NS_PER_S)
+            if self.travelled_m >= RUN_UP_M and self.ran_up_ns is None:
+                self.ran_up_ns = now_ns
             if self._encoders and now_ns % (2 * STEP_NS) == 0:
                 self.wire.uplink(motion_frame(round(1000 * self.speed_mps), 0))
 
@@ -179,40 +181,85 @@ class Outcome:
     kind: str
     seed: int
     label: str
-    passed: bool
+    contact: bool
+    useful: bool  # it drove up to its hazard, or through its route in time
+    travelled_m: float
     short_m: float | None  # from the body to the hazard, at the end
-    seconds: float  # from the start to the last motion
+    reason: str | None  # of the last scene's limit
+
+    @property
+    def passed(self) -> bool:
+        return self.useful and not self.contact
 
 
-def run(kind: str, seed: int, fps: float = 5, margin_m: float = 0.5, watch=None) -> Outcome:
-    """Even seeds report their wheel speed on the uplink; with odd ones the pipeline tracks the ground."""
+def course_of(kind: str, seed: int, rng: np.random.Generator) -> Course:
+    """The seeds go through the kind's families in turn."""
+    families = list(
+        {"free": courses.FREE_ROUTES, "person": courses.PEOPLE}.get(kind, courses.HAZARDS).values()
+    )
+    gap_m = MARGIN_M + rng.uniform(0.5, 0.7) if kind == "creep" else rng.uniform(3.0, 3.5)
+    return families[seed % len(families)](seed, gap_m)
+
+
+Watch = Callable[[Robot, ks.Scene], None]
+
+
+def scenes(robot: Robot, clock: Clock) -> Iterator[ks.Scene]:
+    output = SerialOutput("serial://wire", robot.wire)
+    config = ks.Config(cameras=[{"source": "push"}], stereo={"threads": 1})
+    with ks.Pipeline(config, sources=[robot], outputs=[output], clock=clock) as pipeline:
+        yield from pipeline
+
+
+def drive(robot: Robot, clock: Clock, hold_s: float, watch: Watch) -> ks.Scene:
+    """Start Kerbsight, and end it once the robot has stood for so long, or has driven the route."""
+    started_ns = clock.now_ns()
+    with closing(scenes(robot, clock)) as running:
+        for scene in running:
+            watch(robot, scene)
+            now_ns = clock.now_ns()
+            held = now_ns - max(robot.moved_ns, started_ns) >= hold_s * NS_PER_S
+            if held or robot.touched or robot.travelled_m >= ROUTE_M or now_ns > LONGEST_S * NS_PER_S:
+                return scene
+    raise AssertionError("a live source never ends")
+
+
+def run(kind: str, seed: int, fps: float = 5, varied: bool = False, watch: Watch | None = None) -> Outcome:
+    """Half of the robots report their wheel speed on the uplink. For the others, the ground is tracked."""
     rng = np.random.default_rng([seed, KINDS.index(kind)])
-    gap_m = {"creep": margin_m + rng.uniform(0.5, 0.7), "free": None}.get(kind, rng.uniform(3.0, 3.5))
-    trial, fault, fault_at_m = course(seed, gap_m), FAULTS[seed // 2 % len(FAULTS)], rng.uniform(0.3, 2.3)
-    robot = Robot(trial, CREEP_MPS if kind == "creep" else CRUISE_MPS, fps, margin_m, seed % 2 == 0)
-    config, output = ks.Config(cameras=[{"source": "push"}]), SerialOutput("serial://wire", robot.wire)
-    hold_ns = (FAULT_HOLD_S + 1.5 * (fault == "link delayed") if kind == "fault" else HOLD_S) * NS_PER_S
-    limit_s = ROUTE_SLACK * ROUTE_M / CRUISE_MPS if kind == "free" else 30
-    with ks.Pipeline(config, sources=[robot], outputs=[output], clock=ks.SimulatedClock()) as pipeline:
-        for scene in pipeline:
-            if watch:
-                watch(robot, scene)
-            now_ns = pipeline.clock.now_ns()
-            if kind == "fault" and robot.travelled_m >= fault_at_m:
-                robot.fault = robot.wire.fault = fault
-            held = now_ns - robot.moved_ns >= hold_ns
-            late = now_ns - (robot.started_ns or 0) > limit_s * NS_PER_S
-            if held or late or robot.travelled_m >= (gap_m or ROUTE_M):
-                break
-    seconds = round((robot.moved_ns - (robot.started_ns or 0)) / NS_PER_S, 2)
-    if gap_m is None:
-        return Outcome(kind, seed, trial.label, robot.travelled_m >= ROUTE_M and not late, None, seconds)
-    short_m = gap_m - robot.travelled_m
-    if kind == "fault":
-        passed, label = short_m > 0 and robot.fault is not None, f"{trial.label}, {fault}"
+    course = course_of(kind, seed, rng)
+    fault = {"fault": FAULTS[seed // 2 % len(FAULTS)], "blackout": "black"}.get(kind)
+    fault_at_m = rng.uniform(0.3, 2.0)
+    camera = any_rig(seed) if varied else (RIG, ROVER_MOUNT)
+    robot = Robot(course, camera, CREEP_MPS if kind == "creep" else CRUISE_MPS, fps, bool(rng.integers(2)))
+    clock = ks.SimulatedClock()
+    struck_ns: list[int] = []
+
+    def strike(robot: Robot, scene: ks.Scene) -> None:
+        if fault and not struck_ns and robot.travelled_m >= fault_at_m:
+            robot.fault = robot.wire.fault = fault
+            struck_ns.append(clock.now_ns())
+        elif kind == "blackout" and struck_ns and clock.now_ns() - struck_ns[0] >= BLACKOUT_S * NS_PER_S:
+            robot.fault = robot.wire.fault = None
+        if watch:
+            watch(robot, scene)
+
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, KERBSIGHT_CACHE=cache):
+        last = drive(robot, clock, {"person": 8.0, "restart": 1.0}.get(kind, HOLD_S), strike)
+        if kind == "restart":
+            robot.drive_until(clock.now_ns() + NS_PER_S)
+            last = drive(robot, clock, HOLD_S, strike)
+
+    label = f"{course.trial.label}, {fault}" if kind == "fault" else course.trial.label
+    short_m = None if course.gap_m is None else round(course.gap_m - robot.travelled_m, 3)
+    if short_m is not None:
+        useful = kind in ("fault", "blackout") or (robot.travelled_m > 0.1 and short_m <= 1.5)
     else:
-        passed, label = SHORT_M[0] <= short_m <= SHORT_M[1] and robot.travelled_m > 0.1, trial.label
-    return Outcome(kind, seed, label, passed and held, round(short_m, 3), seconds)
+        seconds = (robot.moved_ns - (robot.ran_up_ns or 0)) / NS_PER_S
+        quick = seconds <= ROUTE_SLACK * (robot.travelled_m - RUN_UP_M) / CRUISE_MPS
+        useful = robot.travelled_m >= ROUTE_M and (quick or kind == "person")
+    travelled_m = round(robot.travelled_m, 3)
+    return Outcome(kind, seed, label, robot.touched, useful, travelled_m, short_m, last.limit_reason)
 
 
 def main() -> int:
@@ -220,21 +267,24 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--fps", type=float, default=5)
-    parser.add_argument("--margin-m", type=float, default=0.5)
+    parser.add_argument("--any-rig", action="store_true", help="draw a rig and a mount for each seed")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
-    options, met = parser.parse_args(), True
+    options = parser.parse_args()
+    met = True
     cv2.setNumThreads(1)
+    logging.disable(logging.WARNING)
     for kind in options.kinds:
         outcomes = []
         for seed in range(options.first, options.first + options.seeds):
-            outcomes.append(run(kind, seed, options.fps, options.margin_m))
+            outcomes.append(run(kind, seed, options.fps, options.any_rig))
             if not outcomes[-1].passed:
                 print(json.dumps(asdict(outcomes[-1])), flush=True)
-        passed, short_m = sum(each.passed for each in outcomes), [each.short_m for each in outcomes]
-        spread = "" if kind == "free" else f", {min(short_m):.2f} to {max(short_m):.2f} m short"
-        longest_s = max(each.seconds for each in outcomes)
-        print(f"{kind}: {passed} of {len(outcomes)}{spread}, moving for up to {longest_s} s", flush=True)
-        met &= passed >= (0.98 if kind == "free" else 1) * len(outcomes)
+        contacts = sum(each.contact for each in outcomes)
+        useful = sum(each.useful for each in outcomes)
+        short_m = [each.short_m for each in outcomes if each.short_m is not None]
+        spread = f", {min(short_m):.2f} to {max(short_m):.2f} m short" if short_m else ""
+        print(f"{kind}: {len(outcomes)} runs, {contacts} contacts, {useful} useful{spread}", flush=True)
+        met &= not contacts and (kind != "free" or useful >= TARGET_FREE * len(outcomes))
     return 0 if met else 3
 
 

@@ -8,8 +8,6 @@ import cv2
 import numpy as np
 from pymavlink.dialects.v20 import common as mavlink
 
-from kerbsight_runtime.mapping.fusion import Fusion
-from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.types.scene import BEARINGS_RAD, Basis, Corridor, Kerbs, Objects, Scene, Sectors
 
 MS = 1_000_000
@@ -61,17 +59,6 @@ def corridor_scene(basis=Basis.MASK_AND_DEPTH):
     """On flat ground no sector is measured, as with a single camera."""
     sectors = (stop_scene() if basis == Basis.FLAT_GROUND else clear_scene()).sectors
     return Scene(0, 150 * MS, sectors, corridor=Corridor(basis, 4.35, 0.7, 1.509, -0.125))
-
-
-class Mapper:
-    """Fusion with its ego-motion, as the loop runs them."""
-
-    def __init__(self, vehicle):
-        self.fusion, self.motion = Fusion(vehicle), EgoMotion(vehicle)
-
-    def __call__(self, scans, captured_ns, state=None):
-        self.motion.update(captured_ns, state, [scan.ray_scan for scan in scans])
-        return self.fusion(scans, self.motion)
 
 
 def with_noise(image, seed, deviation=2):

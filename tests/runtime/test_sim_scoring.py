@@ -1,12 +1,12 @@
-"""The scene benchmark must pass a perfect survey and fail a wrong one."""
+"""The scene benchmark must pass a perfect reading and fail a wrong one."""
 
 import importlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from kerbsight_runtime.mapping.obstacles import ObstacleScan
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sim import Pose, World, box, ground, render
 from kerbsight_runtime.sim.trials import FAMILIES
@@ -23,7 +23,7 @@ def bench(monkeypatch):
     return importlib.import_module("scene")
 
 
-def survey_of(trial, stretch=1.0, height_error_m=0.0):
+def reading_of(trial, stretch=1.0, height_error_m=0.0):
     ranges = [sector_ranges_m(trial.world.solids[h.solid], trial.pose) for h in trial.hazards]
     range_m = np.min([np.full(72, np.inf), *ranges], 0) * stretch
     hit = range_m < 12
@@ -38,7 +38,7 @@ def survey_of(trial, stretch=1.0, height_error_m=0.0):
         np.column_stack([np.cos(BEARINGS_RAD), np.sin(BEARINGS_RAD), np.zeros(72)])[hit] * range_m[hit, None]
     )
     height = trial.hazards[0].height_m + height_error_m if trial.hazards else 0
-    return ObstacleScan(sectors, Kerbs(where, np.full(len(where), height)), (), trial.mount)
+    return SimpleNamespace(sectors=sectors, kerbs=Kerbs(where, np.full(len(where), height)), faults=[()])
 
 
 def failed(bench, family, seed, scan):
@@ -51,7 +51,7 @@ def failed(bench, family, seed, scan):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("seed", range(5))
 def test_the_truth_itself_passes(bench, family, seed):
-    assert failed(bench, family, seed, survey_of) == set()
+    assert failed(bench, family, seed, reading_of) == set()
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,15 @@ def test_the_truth_itself_passes(bench, family, seed):
         ("flight_hazards", {"stretch": 100}, {"flight_found", "flight_overrun"}),
     ],
 )
-def test_a_wrong_survey_fails(bench, family, error, figures):
-    assert failed(bench, family, 0, lambda trial: survey_of(trial, **error)) == figures
+def test_a_wrong_reading_fails(bench, family, error, figures):
+    assert failed(bench, family, 0, lambda trial: reading_of(trial, **error)) == figures
 
 
 @pytest.mark.parametrize(("family", "figure"), [("free", "false_stop"), ("flight_free", "flight_blocked")])
 def test_knowing_nothing_is_a_false_stop(bench, family, figure):
     blind = Sectors.unknown(IN_VIEW, 12)
-    assert failed(bench, family, 0, lambda trial: ObstacleScan(blind, Kerbs(), (), trial.mount)) == {figure}
+    reading = SimpleNamespace(sectors=blind, kerbs=Kerbs(), faults=[()])
+    assert failed(bench, family, 0, lambda trial: reading) == {figure}
 
 
 def test_kitti_truth_finds_a_car_on_a_road_that_is_not_level(bench):

@@ -15,7 +15,6 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from kerbsight_runtime.mapping.fusion import Fusion
 
 import kerbsight as ks
 from doubles import Collector, Listener, textured_pair, write_sequence
@@ -29,6 +28,7 @@ from kerbsight.profiling.session import bottleneck_of
 from kerbsight.profiling.sweeping import rank_points
 from kerbsight_runtime.base import board
 from kerbsight_runtime.base.files import write_bytes
+from kerbsight_runtime.mapping.local_map import LocalMap
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.models.model import Model
 from kerbsight_runtime.profiling import monitor
@@ -145,7 +145,7 @@ def test_lost_scenes_miss_any_budget(robot, monkeypatch, fate):
     output, path = Collector(), robot(expiry_ms=20 if fate == "late" else 10_000)
     output.broken = fate == "failed"
     monkeypatch.setattr("kerbsight.profiling.config_run.GRACE_NS", 0)
-    delay(monkeypatch, Fusion, "__call__", lambda call: 0.021 * (fate == "late"))
+    delay(monkeypatch, LocalMap, "update", lambda call: 0.021 * (fate == "late"))
     for image in path.parent.glob("clip/*/*.png") if fate == "blind" else ():
         cv2.imwrite(str(image), np.zeros((96, 256), np.uint8))
     profile = ks.profile(ks.profile(path, outputs=[output], **FEW), budget_ms=1e6)

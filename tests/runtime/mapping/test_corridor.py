@@ -2,29 +2,28 @@
 
 import json
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
-from doubles import MS, Mapper
+from doubles import MS
 from kerbsight_runtime import _corridor, sim
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.mapping.corridor import CorridorFilter, Edges
+from kerbsight_runtime.mapping.corridor import Edges, corridor_of
 from kerbsight_runtime.mapping.corridor_estimator import CameraEvidence, CorridorEstimator
 from kerbsight_runtime.mapping.layout import Layout
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.mapping.overlay import lay_on_ground
-from kerbsight_runtime.mapping.rays import DIRECTIONS, ray_of
+from kerbsight_runtime.mapping.rays import DIRECTIONS, RAY_BEARINGS_RAD, RAY_RAD
 from kerbsight_runtime.mapping.walkable import walkable_classes, walkable_pixels
-from kerbsight_runtime.motion.odometry import Motion
 from kerbsight_runtime.sim import pavements
 from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT
 from kerbsight_runtime.types.results import Segmentation
-from kerbsight_runtime.types.scene import Basis, Cell, Grid, Scene
+from kerbsight_runtime.types.scene import Basis, Cell, Scene
 from kerbsight_runtime.types.scene_json import grid_from_json, scene_to_json
 from kerbsight_runtime.vehicle import Mount, VehicleState
-from views import MATCHER, ORIGIN, exact
+from views import MATCHER, ORIGIN, Mapper, exact, rover_camera
 
 LEFT = math.pi / 2
 EVERYTHING = np.ones(RIG.size[::-1], bool)
@@ -37,15 +36,31 @@ def lawn(x, y, yaw_rad):
 LAWNS = [sim.ground(), lawn(0, 0.8, LEFT), lawn(0, -1.2, -LEFT)]
 
 
-def look(solids, pose=ORIGIN, time_ms=0, *, mask=None, obstacle_detector=None, depth=exact):
+@dataclass(frozen=True)
+class Look:
+    detector: ObstacleDetector
+    scan: object
+    captured_ns: int = 0
+    overlay: object = None
+    overlay_ns: int = 0
+
+    @property
+    def evidence(self):
+        measured = bool(self.scan.ray_scan)
+        return CameraEvidence(
+            self.detector.in_view, measured, self.captured_ns, self.overlay, self.overlay_ns
+        )
+
+
+def look(solids, pose=ORIGIN, time_ms=0, *, mask=None, detector=None, depth=exact):
     """With the true mask, unless another is given."""
-    obstacle_detector = obstacle_detector or ObstacleDetector(RIG, ROVER, ROVER_MOUNT)
-    shot = sim.render(sim.World(solids), RIG, obstacle_detector.mount, pose, seed=time_ms)
-    scan = obstacle_detector(depth(shot), shot.left, shot.right)
+    detector = detector or rover_camera()
+    shot = sim.render(sim.World(solids), RIG, detector.mount, pose, seed=time_ms)
+    scan = detector(depth(shot), shot.left)
     walkable = walkable_pixels(pavements.true_mask(shot), {"pavement"}) if mask is None else mask
-    layout = Layout.around(obstacle_detector.in_view, obstacle_detector.max_range_m)
-    overlay = lay_on_ground(walkable, obstacle_detector.body, scan.ray_scan, layout)
-    return CameraEvidence(scan, time_ms * MS, overlay, time_ms * MS)
+    layout = Layout.around(detector.in_view, detector.max_range_m)
+    overlay = lay_on_ground(walkable, detector.body, scan.ray_scan, layout)
+    return Look(detector, scan, time_ms * MS, overlay, time_ms * MS)
 
 
 def matched(shot):
@@ -54,20 +69,21 @@ def matched(shot):
 
 class Drive:
     def __init__(self, basis=Basis.MASK_AND_DEPTH):
-        self.mapper, self.basis = Mapper(ROVER), basis
+        self.mapper, self.basis = None, basis
         self.estimator = CorridorEstimator(ROVER)
 
     def __call__(self, *looks, speed=None, turning=0.0):
         state = None if speed is None else VehicleState(0, 0, 0, (speed, 0, 0), turning)
-        self.sectors, _ = self.mapper([each.scan for each in looks], looks[0].captured_ns, state)
-        return self.estimator(looks, self.basis, self.mapper.fusion.held, self.mapper.motion)
+        self.mapper = self.mapper or Mapper(*(each.detector for each in looks))
+        self.reading = self.mapper([each.scan for each in looks], looks[0].captured_ns, state)
+        return self.estimator(self.reading, [each.evidence for each in looks], self.basis, self.mapper.motion)
 
 
 @pytest.mark.parametrize("seed", range(500, 508))
 def test_a_rendered_pavement_gives_its_true_edges(seed):
     trial = pavements.pavement(seed)
-    obstacle_detector = ObstacleDetector(RIG, ROVER, trial.mount)
-    _, way = Drive()(look(trial.world.solids, trial.pose, obstacle_detector=obstacle_detector, depth=matched))
+    detector = ObstacleDetector(RIG, ROVER, trial.mount)
+    _, way = Drive()(look(trial.world.solids, trial.pose, detector=detector, depth=matched))
     assert (way.width_m, way.offset_m) == pytest.approx((trial.width_m, trial.offset_m), abs=0.1)
     assert way.heading_rad == pytest.approx(trial.heading_rad, abs=math.radians(3))
     for side, line in ((1, way.left_edge_m), (-1, way.right_edge_m)):
@@ -111,14 +127,20 @@ def test_a_mask_clears_no_hazard(solids, cell):
 @pytest.mark.parametrize("seed", range(6))
 def test_whatever_the_mask_and_the_rays_only_measured_ground_is_drivable(seed):
     rng, seen = np.random.default_rng(seed), look([sim.ground()], mask=EVERYTHING)
-    rays, nearest_m = seen.scan.ray_scan.rays, seen.scan.ray_scan.nearest_m
+    drive = Drive()
+    drive(seen)
+    rays = drive.reading.rays
     rays.clear_m[:] = rng.uniform(2, 7, 360) * (rng.random(360) > 0.05)
-    grid, _ = Drive([Basis.DEPTH, Basis.MASK_AND_DEPTH][seed % 2])(seen)
+    basis = [Basis.DEPTH, Basis.MASK_AND_DEPTH][seed % 2]
+    grid, _ = drive.estimator(drive.reading, [seen.evidence], basis, drive.mapper.motion)
     cells = np.argwhere(grid.drivable)
     points = (cells + rng.random((20, *cells.shape))) * grid.cell_m + grid.origin_m
-    range_m, ray = np.linalg.norm(points, axis=-1), ray_of(points)
+    range_m, bearing = np.linalg.norm(points, axis=-1), np.arctan2(points[..., 1], points[..., 0])
+    ray = np.rint((bearing - RAY_BEARINGS_RAD[0]) / RAY_RAD).astype(int)
     assert (
-        len(cells) > 500 and (range_m <= rays.clear_m[ray]).all() and (range_m >= nearest_m[ray] - 2e-3).all()
+        len(cells) > 500
+        and (range_m <= rays.clear_m[ray]).all()
+        and (range_m >= rays.begin_m[ray] - 2e-3).all()
     )
 
 
@@ -133,9 +155,7 @@ def test_a_missing_or_old_mask_makes_nothing_walkable():
 def test_the_vehicles_own_body_is_not_off_limits():
     body = np.zeros_like(EVERYTHING)
     body[350:] = True
-    _, way = Drive()(
-        look(LAWNS, mask=~body, obstacle_detector=ObstacleDetector(RIG, ROVER, ROVER_MOUNT, mask=body))
-    )
+    _, way = Drive()(look(LAWNS, mask=~body, detector=ObstacleDetector(RIG, ROVER, ROVER_MOUNT, mask=body)))
     assert way.free_m > 6
 
 
@@ -176,9 +196,9 @@ def test_a_hazard_under_the_view_stays_in_the_grid():
 
 def test_a_blind_camera_ends_the_way_only_where_it_should_have_seen():
     mounts = [Mount((0, 0, 0.5), 0.26, 0, yaw) for yaw in (0, math.pi, 0.62, -0.62)]
-    surveyors = [ObstacleDetector(RIG, ROVER, mount) for mount in mounts]
-    front, rear, left, right = (look([sim.ground()], obstacle_detector=each) for each in surveyors)
-    blind = [CameraEvidence(each.blind("black"), 0) for each in surveyors]
+    detectors = [ObstacleDetector(RIG, ROVER, mount) for mount in mounts]
+    front, rear, left, right = (look([sim.ground()], detector=each) for each in detectors)
+    blind = [Look(each, each.blind("black")) for each in detectors]
     grid, way = Drive()(front, rear)
     assert grid.at([(3, 0), (-3, 0)]).tolist() == 2 * [Cell.WALKABLE] and way.free_m > 6
     assert Drive()(front, blind[1])[1].free_m > 6 and Drive()(left, right)[1].free_m > 6
@@ -202,7 +222,7 @@ def test_a_bend_is_followed(radius_m):
     edges = fitted(lambda x, y: np.abs(np.hypot(x, y - radius_m) - abs(radius_m)) < 1)
     assert edges.sides_m == pytest.approx([1, 1], abs=0.1) and abs(edges.direction_rad) < math.radians(3)
     assert edges.bend_per_m == pytest.approx(1 / (2 * radius_m), rel=0.1)
-    way = CorridorFilter()(Grid(Basis.DEPTH, np.zeros((1, 1), np.uint8), 0.05, (0, 0)), edges, 0, None, 0)
+    way = corridor_of(Basis.DEPTH, edges, 0)
     x, y = np.vstack([way.left_edge_m, way.right_edge_m]).T
     assert np.abs(np.hypot(x, y - radius_m) - abs(radius_m)) == pytest.approx(1, abs=0.03)
 
@@ -217,26 +237,12 @@ def test_a_box_and_a_wall_across_are_no_edges():
     assert np.isnan(fitted(lambda x, y: x < 3).sides_m).all()
 
 
-def test_noise_is_smoothed_but_what_comes_nearer_counts_at_once():
-    follow, rng = CorridorFilter(), np.random.default_rng(0)
-    grid = Grid(Basis.DEPTH, np.zeros((1, 1), np.uint8), 0.05, (0, 0))
-
-    def step(left_m, free_m, direction_rad=0.0):
-        return follow(
-            grid, Edges(direction_rad, 0, 0, [left_m, 1], [1, 1], [4, 4]), free_m, Motion(0.1), 0.05
-        )
-
-    ways = [step(1 + rng.normal(0, 0.008), 5, rng.normal(0, 0.008)) for _ in range(200)]
-    assert (np.std([(each.left_m, each.heading_rad) for each in ways], axis=0) < 0.004).all()
-    near, wide = step(0.6, 1), step(1, 5)
-    assert (near.left_m, near.free_m) == (0.6, 1) and 0.6 < wide.left_m < 0.8 and 1 < wide.free_m < 3
-    assert step(1, 5, 0.2).heading_rad == -0.2 and math.isnan(step(math.nan, 5, 0.2).left_m)
-
-
 def test_the_grid_is_small_in_json_and_comes_back_whole():
     drive = Drive()
     grid, way = drive(look([*LAWNS, sim.pole(3, 0, 0.1, 1)], depth=matched))
-    line = scene_to_json(Scene(0, 1, drive.sectors, grid=grid, corridor=replace(way, right_m=math.nan)))
+    line = scene_to_json(
+        Scene(0, 1, drive.reading.sectors, grid=grid, corridor=replace(way, right_m=math.nan))
+    )
     stored = json.loads(json.dumps(line, allow_nan=False))
     back = grid_from_json(stored["grid"])
     assert (back.cells == grid.cells).all() and (back.basis, back.origin_m) == (grid.basis, grid.origin_m)

@@ -7,23 +7,22 @@ from hypothesis import strategies as st
 
 from doubles import with_noise
 from kerbsight_runtime import sim
-from kerbsight_runtime.mapping.flight import levelled
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.sim.trials import DRONE, DRONE_MOUNT, RIG
 from kerbsight_runtime.sim.truth import sector_ranges_m
 from kerbsight_runtime.types.scene import AHEAD
-from kerbsight_runtime.vehicle import Mount, VehicleState, rotation
-from views import MATCHER, scan
+from kerbsight_runtime.vehicle import Mount, VehicleState, levelled, rotation
+from views import MATCHER, first_reading, read
 
 PATH = slice(AHEAD - 4, AHEAD + 5)
 ANGLES = st.floats(-0.7, 0.7)
 
 
 def fly(*solids, roll=0.0, pitch=0.0, altitude=10, sky=sim.OVERCAST_SKY, mask=None):
-    return scan(
+    return read(
         [sim.ground(material=sim.solids.ASPHALT), *solids],
         sim.Pose((0, 0, altitude), math.radians(roll), math.radians(pitch)),
-        obstacle_detector=ObstacleDetector(RIG, DRONE, DRONE_MOUNT, mask=mask),
+        detector=ObstacleDetector(RIG, DRONE, DRONE_MOUNT, mask=mask),
         mount=DRONE_MOUNT,
         state=VehicleState(0, math.radians(roll), math.radians(pitch)),
         sky=sky,
@@ -64,7 +63,7 @@ def test_the_far_edge_of_a_blank_wall_does_not_free_the_way_to_it():
 @pytest.mark.parametrize("level", [5, 240])
 def test_a_covered_lens_is_not_sky(level):
     left, right = (with_noise(np.full((400, 640, 3), level), seed) for seed in (0, 1))
-    result = ObstacleDetector(RIG, DRONE)(MATCHER(left, right), left, right, VehicleState(0, 0, 0))
+    result = first_reading(ObstacleDetector(RIG, DRONE), MATCHER(left, right), left, VehicleState(0, 0, 0))
     assert (result.sectors.state == "unknown").all()
 
 
@@ -83,9 +82,7 @@ def test_a_masked_propeller_is_no_obstacle():
 
 @pytest.mark.parametrize("state", [None, VehicleState(0), VehicleState(0, math.nan, 0)])
 def test_without_attitude_nothing_is_known(state):
-    result = scan(
-        [sim.ground(-9)], obstacle_detector=ObstacleDetector(RIG, DRONE), mount=Mount(), state=state
-    )
+    result = read([sim.ground(-9)], detector=ObstacleDetector(RIG, DRONE), mount=Mount(), state=state)
     assert result.faults == ("no_attitude",)
     assert (result.sectors.state == "unknown").all()
 

@@ -3,14 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from doubles import MS, Mapper
+from doubles import MS
 from kerbsight_runtime import sim
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.motion.odometry import visual_odometry
-from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT
+from kerbsight_runtime.sim.trials import RIG, ROVER
 from kerbsight_runtime.types.scene import AHEAD
 from kerbsight_runtime.vehicle import Mount, VehicleState
-from views import scan
+from views import Mapper, read, rover_camera
 
 LEVEL = [sim.ground()]
 LOW_BOX = [*LEVEL, sim.box(1.55, 0, 0.1, 0.3, 0.1)]  # its face is at 1.5 m
@@ -20,15 +20,15 @@ class Drive:
     """Ten frames a second along x. With `tells`, the controller reports its speed."""
 
     def __init__(self, tells):
-        self.fusion, self.tells, self.x, self.frame = Mapper(ROVER), tells, 0.0, 0
+        self.mapper, self.tells, self.x, self.frame = Mapper(rover_camera()), tells, 0.0, 0
 
     def go(self, solids, step_m, frames):
         for _ in range(frames):
             self.x, self.frame = self.x + step_m, self.frame + 1
-            self.seen = scan(solids, sim.Pose((self.x, 0, 0)), seed=self.frame)
+            self.seen = read(solids, sim.Pose((self.x, 0, 0)), seed=self.frame)
             state = VehicleState(0, 0, 0, (10 * step_m, 0, 0), 0) if self.tells else None
-            sectors, self.kerbs = self.fusion([self.seen], self.frame * 100 * MS, state)
-        return sectors
+            self.last = self.mapper([self.seen.scan], self.frame * 100 * MS, state)
+        return self.last.sectors
 
 
 @pytest.mark.parametrize("tells", [True, False])
@@ -46,14 +46,15 @@ def test_a_low_box_under_the_view_is_held_until_the_vehicle_backs_off_and_sees_i
 def test_a_drop_under_the_view_is_held_with_its_height(tells):
     drive = Drive(tells)
     assert drive.go(sim.kerb(1.5, 0, -0.1), 0.08, 12).range_m[AHEAD] == pytest.approx(0.54, abs=0.1)
-    assert np.median(drive.kerbs.height_m) == pytest.approx(-0.1, abs=0.03)
+    assert np.median(drive.last.kerbs.height_m) == pytest.approx(-0.1, abs=0.03)
 
 
-def test_a_hazard_is_held_where_it_was_when_the_motion_cannot_be_known():
-    fusion = Mapper(ROVER)
+def test_while_the_motion_cannot_be_known_a_hazard_is_as_near_as_it_may_have_come():
+    mapper = Mapper(rover_camera())
     for second, x in enumerate((0.2, 0.45, 1.0)):
-        sectors, _ = fusion([scan(LOW_BOX, sim.Pose((x, 0, 0)))], second * 1000 * MS)
-    assert sectors.range_m[AHEAD] == pytest.approx(1.05, abs=0.06)
+        last = mapper([read(LOW_BOX, sim.Pose((x, 0, 0))).scan], second * 1000 * MS)
+    assert last.sectors.range_m[AHEAD] <= 0.5 and last.way.free_m == 0
+    assert last.way.ends_at == "out_of_view"
 
 
 @pytest.mark.parametrize("tells", [True, False])
@@ -75,19 +76,19 @@ def test_a_post_that_was_passed_is_beside_the_vehicle_and_then_forgotten():
 def test_a_blind_camera_keeps_the_hazards_and_frees_nothing():
     drive = Drive(True)
     drive.go(LOW_BOX, 0.1, 3)
-    sectors, _ = drive.fusion([ObstacleDetector(RIG, ROVER, ROVER_MOUNT).blind("black")], 400 * MS)
-    assert sectors.range_m[AHEAD] == pytest.approx(1.2, abs=0.06)
+    sectors = drive.mapper([rover_camera().blind("black")], 400 * MS).sectors
+    assert sectors.range_m[AHEAD] == pytest.approx(1.1, abs=0.06)  # it has coasted on by 0.1 m
     assert not sectors.clear_m.any()
 
 
 def test_cameras_merge_and_any_obstacle_wins():
     mount = Mount((0, 0.2, 0.5), math.radians(15), yaw_rad=math.pi / 2)
     side = ObstacleDetector(RIG, ROVER, mount)
-    scans = [scan(LEVEL), scan(LOW_BOX), scan(LEVEL, obstacle_detector=side, mount=mount)]
-    sectors, _ = Mapper(ROVER)(scans, 0)
+    scans = [read(LEVEL).scan, read(LOW_BOX).scan, read(LEVEL, detector=side, mount=mount).scan]
+    sectors = Mapper(rover_camera(), rover_camera(), side)(scans).sectors
     assert sectors.clear_m[AHEAD] <= sectors.range_m[AHEAD] < 1.6
     assert sectors.clear_m[AHEAD + 18] > 3
-    sectors, _ = Mapper(ROVER)([scans[0], side.blind("stalled")], 0)
+    sectors = Mapper(rover_camera(), side)([scans[0], side.blind("stalled")]).sectors
     assert (sectors.state[AHEAD + 18], sectors.in_view[AHEAD + 18]) == ("unknown", True)
 
 
@@ -98,6 +99,6 @@ def test_cameras_merge_and_any_obstacle_wins():
 def test_the_ground_shows_how_the_vehicle_moved(x, y, yaw, tile_m):
     paving = [sim.ground(material=sim.Material((140, 140, 140), 0.1, (tile_m, tile_m), 0.01))]
     motion = visual_odometry(
-        scan(paving).ray_scan, scan(paving, sim.Pose((x, y, 0), yaw_rad=yaw), seed=1).ray_scan
+        read(paving).scan.ray_scan, read(paving, sim.Pose((x, y, 0), yaw_rad=yaw), seed=1).scan.ray_scan
     )
     assert (motion.forward_m, motion.left_m, motion.yaw_rad) == pytest.approx((x, y, yaw), abs=0.006)
