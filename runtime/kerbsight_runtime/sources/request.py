@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +14,10 @@ from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.types.frame import Layout
 from kerbsight_runtime.types.optics import Size
 from kerbsight_runtime.vehicle import Mount, Vehicle
+
+
+class NeedsCalibration(InputError):
+    """None was named, and the source has none of its own that can be read."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +58,29 @@ class SourceRequest:
         if self.calibrating or not stereo:
             return StereoRig.single_camera(size)
         if (path := self.calibration or default) is None:
-            raise InputError(
+            raise NeedsCalibration(
                 f"{self.name}: stereo needs a calibration; name one with --calib, "
                 "or make one with kerbsight calibrate"
             )
-        return load_rig(path, size, left_folder, self.hints)
+        with self._own_calibration():
+            return load_rig(path, size, left_folder, self.hints)
 
     def depth_rig(self, size: Size | None, default: Path | None = None) -> StereoRig:
         """The same for depth images."""
         if self.calibrating:
             raise InputError(f"{self.name}: gives depth, and a stereo calibration needs two views")
         if (path := self.calibration or default) is None:
-            raise InputError(f"{self.name}: depth needs its camera's lens; name a calibration with --calib")
-        return load_depth(path, size, self.hints)
+            raise NeedsCalibration(
+                f"{self.name}: depth needs its camera's lens; name a calibration with --calib"
+            )
+        with self._own_calibration():
+            return load_depth(path, size, self.hints)
+
+    @contextmanager
+    def _own_calibration(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if self.calibration:
+                raise
+            raise NeedsCalibration(str(error)) from error

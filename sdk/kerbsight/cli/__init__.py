@@ -15,6 +15,7 @@ from kerbsight_runtime.base.passwords import without_passwords
 
 COMMANDS: list[str] = [
     "demo",
+    "init",
     "run",
     "depth",
     "calibrate",

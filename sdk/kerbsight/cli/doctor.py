@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kerbsight.cli.report import JsonFlag, print_json, stdout
 from kerbsight_runtime.base.errors import InputError
+
+if TYPE_CHECKING:
+    from kerbsight.doctor.result import CheckResult
 
 STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
 
@@ -40,11 +43,15 @@ def command(
     for group, finding in examine(Request(settings, distance_m, camera)):
         findings.append({"group": group, **asdict(finding)})
         if not json:
-            stdout.print(f"{finding.state:<5}", style=STYLES[finding.state], end="")
-            stdout.print(f"{finding.check}: {finding.detail}".replace("\n", "\n       "))
-            if finding.fix:
-                stdout.print(f"     fix: {finding.fix}")
+            print_finding(finding)
     failed = any(finding["state"] == "fail" for finding in findings)
     if json:
         print_json({"version": 1, "ok": not failed, "findings": findings})
     raise typer.Exit(int(failed))
+
+
+def print_finding(finding: CheckResult) -> None:
+    stdout.print(f"{finding.state:<5}", style=STYLES[finding.state], end="")
+    stdout.print(f"{finding.check}: {finding.detail}".replace("\n", "\n       "))
+    if finding.fix:
+        stdout.print(f"     fix: {finding.fix}")

@@ -1,44 +1,57 @@
-"""The machine's cameras and their modes, and whether each camera of a config gives sound frames."""
+"""The machine's cameras and their modes, whether a config's give sound frames, and what they allow."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
-from kerbsight.config import CameraConfig, Config
+from kerbsight.doctor.capability import assess
+from kerbsight.doctor.findings import capability_finding, ground_finding
 from kerbsight.doctor.result import CheckResult, Request
-from kerbsight.pipeline.pipeline import Pipeline
+from kerbsight.doctor.trial import Trial
 from kerbsight_runtime.base.errors import KerbsightError
 from kerbsight_runtime.base.passwords import without_passwords
 from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.sources import PUSHED, v4l2_modes
-from kerbsight_runtime.types.faults import FAULTS, LATE, FaultKind
+from kerbsight_runtime.sources.discovery import find_cameras
+from kerbsight_runtime.types.faults import FaultKind
 from kerbsight_runtime.types.optics import size_text
 from kerbsight_runtime.types.scene import Scene
 
-SCENES = 20
 CENTRE_SHARE = 0.08  # of the view's height: the side of the square that is measured
 MIN_MEASURED = 0.5
 SCALE_TOLERANCE = 0.03
 MATCH_TOLERANCE_PX = 0.25
-CAMERA_FAULTS = [fault for fault in FAULTS.values() if fault.kind == FaultKind.CAMERA_FAULT]
 
 
 def check(request: Request) -> Iterator[CheckResult]:
     yield from _devices()
-    for index, camera in enumerate(request.config.cameras if request.config else ()):
-        if request.config and camera.source != PUSHED:
-            distance_m = request.distance_m if index == request.camera else None
-            try:
-                yield from _configured(f"camera {index}", request.config, camera, distance_m)
-            except KerbsightError as error:
-                yield CheckResult(f"camera {index}", "fail", without_passwords(str(error)))
+    if request.config is None:
+        return
+    trials = []
+    for index, camera in enumerate(request.config.cameras):
+        if camera.source == PUSHED:
+            continue
+        name = f"camera {index}"
+        try:
+            trial = Trial.run(request.config, camera)
+        except KerbsightError as error:
+            yield CheckResult(name, "fail", without_passwords(str(error)))
+            continue
+        if fault := trial.lasting(FaultKind.CAMERA_FAULT):
+            yield CheckResult(name, "fail", trial.describe(fault), fault.remedy)
+            continue
+        yield from _configured(name, trial, request.distance_m if index == request.camera else None)
+        trials.append(trial)
+    if len(trials) == len(request.config.cameras) and (found := assess(trials)):
+        yield capability_finding(found, trials)
 
 
 def _devices() -> Iterator[CheckResult]:
+    for found in find_cameras():
+        yield CheckResult(found.model, "ok", f"its address is {found.address}")
     paths = v4l2_modes.device_paths()
     if not paths:
         yield CheckResult("V4L2 cameras", "note", "there is no /dev/video*")
@@ -52,33 +65,15 @@ def _devices() -> Iterator[CheckResult]:
             yield CheckResult(str(path), "note", error.strerror or str(error), fix)
 
 
-def _configured(
-    name: str, config: Config, camera: CameraConfig, distance_m: float | None
-) -> Iterator[CheckResult]:
-    """The camera runs alone, with no model and no output."""
-    alone = Config(vehicle=config.vehicle, cameras=[camera], stereo=config.stereo, expiry_ms=config.expiry_ms)
-    with Pipeline(alone) as pipeline:
-        scenes = list(islice(pipeline, SCENES))[-SCENES // 2 :]  # the first ones let the exposure settle
-    source, status = pipeline.sources[0], pipeline.report()["cameras"][0]
-    lasting = [
-        fault for fault in CAMERA_FAULTS if 2 * sum(fault in scene.faults for scene in scenes) > len(scenes)
-    ]
-    # Frames that are only somewhat late leave a gap after each, which is every other scene.
-    late = [fault for scene in scenes for fault in scene.faults if fault == LATE]
-    if 3 * len(late) > len(scenes):
-        yield CheckResult(name, "fail", f"{source.name}: {LATE}: {late[-1].cause}", LATE.remedy)
-        return
-    if lasting:
-        detail = ": ".join(filter(None, (source.name, lasting[0], status.get("last_error"))))
-        yield CheckResult(name, "fail", detail, lasting[0].remedy)
-        return
+def _configured(name: str, trial: Trial, distance_m: float | None) -> Iterator[CheckResult]:
+    status = trial.report["cameras"][0]
     modes = (f"{device}: {mode}" for device, mode in status.get("modes", {}).items())
-    wait = pipeline.report()["stages_ms"].get("wait")
+    wait = trial.report["stages_ms"].get("wait")
     age = f", {wait['median']:.0f} ms old when they are read" if wait else ""
     yield CheckResult(
-        name, "ok", "\n".join([f"{source.name} at {1e9 / source.period_ns:.4g} frames/s{age}", *modes])
+        name, "ok", "\n".join([f"{trial.source.name} at {trial.rate_hz:.4g} frames/s{age}", *modes])
     )
-    rig = source.rig.scaled(camera.scale)
+    rig = trial.detector.rig
     if not rig.single:
         facts = f"{size_text(rig.size)}, baseline {rig.baseline_m:.4f} m, focal length {rig.focal_px:.1f} px"
         drift = f"rows corrected by {status['alignment']['drift'][0]:.2f} px"
@@ -86,8 +81,10 @@ def _configured(
         yield CheckResult(
             f"{name} calibration", "note" if rig.notes else "ok", "\n".join([facts, drift, *rig.notes])
         )
+    if ground := ground_finding(f"{name} mount", trial):
+        yield ground
     if distance_m:
-        yield _scale(f"{name} scale", rig, scenes, distance_m)
+        yield _scale(f"{name} scale", rig, trial.scenes, distance_m)
 
 
 def _scale(name: str, rig: StereoRig, scenes: list[Scene], distance_m: float) -> CheckResult:

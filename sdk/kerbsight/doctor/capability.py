@@ -1,0 +1,150 @@
+"""What a vehicle can do with its cameras: the blind strip, how far it tells a step, and its top safe speed.
+
+None of the map's rules is repeated here. Empty, level ground is rendered through each camera and matched, its
+errors are raised to those that the camera showed on its own floor, and the map is driven over it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+import numpy as np
+
+from kerbsight.doctor.trial import Trial
+from kerbsight_runtime import sim
+from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.camera.projection import Projection
+from kerbsight_runtime.mapping.local_map import LocalMap
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector
+from kerbsight_runtime.mapping.speed import SpeedLimiter, Way
+from kerbsight_runtime.motion.ego_motion import EgoMotion
+from kerbsight_runtime.stereo.matcher import StereoMatcher
+from kerbsight_runtime.types.reasons import Reason
+from kerbsight_runtime.types.results import Disparity
+from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState
+
+PICTURES = 3  # of different ground, which come round again
+STEP_M = 0.2  # driven in each cycle
+CYCLE_S = 0.1
+ALTITUDE_M = 2.0  # of a drone
+RESOLUTION_M = 0.01  # of the blind strip
+SENSOR = sim.Sensor(vertical_error_px=0)  # the rows are in line, as after drift correction
+
+Picture = tuple[Disparity, np.ndarray]  # with its left view
+
+
+@dataclass(frozen=True, eq=False)
+class MountedCamera:
+    """One camera, as far as it decides what the vehicle can do."""
+
+    detector: ObstacleDetector
+    pose: Mount
+    max_disparity: int = 128
+    noise_px: float | None = None  # that the map measured on its floor; None if it saw none
+
+    @classmethod
+    def of(cls, trial: Trial) -> MountedCamera | None:
+        """None if it measured nothing, or a ground vehicle's has no mount and saw no ground."""
+        detector = trial.detector
+        views = [(view.disparity, view.frame.left) for view in trial.measured if view.disparity]
+        if not views:
+            return None
+        max_disparity = views[0][0].max_disparity
+        if detector.vehicle.kind == "drone":
+            return cls(detector, detector.mount or Mount(), max_disparity)
+        grounded = [scan for scan in (detector(*view) for view in views) if not scan.faults]
+        noises_px = [scan.ray_scan.columns.noise_px for scan in grounded if scan.ray_scan]
+        pose = detector.mount or (grounded[-1].pose if grounded else None)
+        return pose and cls(detector, pose, max_disparity, median(noises_px) if noises_px else None)
+
+
+@dataclass(frozen=True)
+class Capability:
+    """Straight ahead, on empty and level ground. Lengths are from the bumper, and None is never."""
+
+    blind_m: float | None  # to the first ground in view; for a drone, to the first that can be matched
+    whole_width_m: float | None  # to where that is as wide as the vehicle
+    free_m: float  # as far as a step can be ruled out
+    top_speed_mps: float  # from which it stops within that, whatever its own top speed is
+    slow_start_m: float | None  # driven from a start, until all of the way ahead has been in view
+    noise_measured: bool  # False if the figures rest on the rendered noise alone
+
+
+def assess(trials: Sequence[Trial]) -> Capability | None:
+    """From the trials of all of a vehicle's cameras. None if none of them measures."""
+    cameras = [camera for camera in map(MountedCamera.of, trials) if camera]
+    if not cameras:
+        return None
+    return capability(cameras[0].detector.vehicle, cameras, min(trial.lifetime_s for trial in trials))
+
+
+def capability(vehicle: Vehicle, cameras: Sequence[MountedCamera], delay_s: float) -> Capability:
+    """`delay_s` is how long a scene counts."""
+    ways = _drive(vehicle, cameras)
+    unbounded = replace(vehicle, max_speed_mps=math.inf)
+    limits_mps, reasons = zip(*(SpeedLimiter(unbounded)(way, delay_s) for way in ways), strict=True)
+    slow = max((count for count, reason in enumerate(reasons, 1) if reason == Reason.NEVER_SEEN), default=0)
+    return Capability(
+        _first_in_view_m(vehicle, cameras, [0]),
+        _first_in_view_m(vehicle, cameras, [-vehicle.width_m / 2, 0, vehicle.width_m / 2]),
+        median(way.free_m for way in ways[-PICTURES:]),
+        median(limits_mps[-PICTURES:]),
+        None if slow == len(ways) else slow * STEP_M,
+        all(camera.noise_px for camera in cameras),
+    )
+
+
+def _first_in_view_m(
+    vehicle: Vehicle, cameras: Sequence[MountedCamera], lanes_m: Sequence[float]
+) -> float | None:
+    ahead_m = np.arange(0, max(camera.detector.max_range_m for camera in cameras), RESOLUTION_M)
+    seen = np.zeros((len(lanes_m), len(ahead_m)), bool)
+    for camera in cameras:
+        x, y = np.meshgrid(vehicle.length_m / 2 + ahead_m, lanes_m)
+        z = np.full_like(x, camera.pose.position_m[2] if vehicle.kind == "drone" else 0)
+        view = Projection(camera.detector.rig, camera.pose)
+        seen |= view.sees(np.dstack([x, y, z]), camera.max_disparity, camera.detector.body)
+    whole = ahead_m[seen.all(axis=0)]
+    return float(whole[0]) if len(whole) else None
+
+
+def _drive(vehicle: Vehicle, cameras: Sequence[MountedCamera]) -> list[Way]:
+    """The way ahead in each cycle, from a start until all that was then in range has been passed."""
+    detectors = [camera.detector for camera in cameras]
+    pictures = [_empty_ground(camera) for camera in cameras]
+    local_map = LocalMap(vehicle, detectors)
+    motion = EgoMotion(vehicle)
+    ways = []
+    for index in range(round(max(each.max_range_m for each in detectors) / STEP_M) + PICTURES):
+        state = VehicleState(round(index * CYCLE_S * NS_PER_S), 0, 0, (STEP_M / CYCLE_S, 0, 0), 0)
+        scans = [each(*own[index % PICTURES], state) for each, own in zip(detectors, pictures, strict=True)]
+        motion.update(state.measured_ns, state, [scan.ray_scan for scan in scans])
+        ways.append(local_map.update(scans, motion, CYCLE_S).way)
+    return ways
+
+
+def _empty_ground(camera: MountedCamera) -> list[Picture]:
+    detector = camera.detector
+    rig = replace(detector.rig, optics=None)
+    world = sim.World([sim.ground()], sim.OVERCAST_SKY)
+    matcher = StereoMatcher(camera.max_disparity, backend="cpu")
+    altitude_m = ALTITUDE_M if detector.vehicle.kind == "drone" else 0.0
+    pictures = []
+    for index in range(PICTURES):
+        shot = sim.render(world, rig, camera.pose, sim.Pose((index * STEP_M, 0, altitude_m)), SENSOR, index)
+        disparity = matcher(shot.left, shot.right)
+        if camera.noise_px and (scan := detector(disparity, shot.left).ray_scan):
+            disparity = _noisier(disparity, shot.disparity, max(camera.noise_px / scan.columns.noise_px, 1))
+        pictures.append((disparity, shot.left))
+    return pictures
+
+
+def _noisier(disparity: Disparity, truth: np.ndarray, factor: float) -> Disparity:
+    pixels = np.clip(truth + factor * (disparity.pixels - truth), 0, disparity.max_disparity - 1)
+    noise = None if disparity.noise is None else np.minimum(disparity.noise * float(factor), 255)
+    return replace(
+        disparity, pixels=pixels.astype(np.float32), noise=None if noise is None else noise.astype(np.uint8)
+    )

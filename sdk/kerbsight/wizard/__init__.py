@@ -1,0 +1,1 @@
+"""The steps of `kerbsight init`, from a camera and some answers to a robot.yaml."""
