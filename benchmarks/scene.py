@@ -84,7 +84,7 @@ def first_reading(detector: ObstacleDetector, scan: ObstacleScan) -> MapReading:
 
 def read_trial(trial: Trial, shot: Rendering, disparity: Disparity) -> MapReading:
     detector = ObstacleDetector(RIG, trial.vehicle, trial.mount)
-    return first_reading(detector, detector(disparity, shot.left, trial.state))
+    return first_reading(detector, detector(disparity, shot.left, shot.right, trial.state))
 
 
 def aligned(shot: Rendering) -> tuple[np.ndarray, np.ndarray]:
@@ -114,9 +114,11 @@ def run_kitti(matcher: StereoMatcher, times: Times) -> Iterator[Case]:
             ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT),
             matcher(pair.left, pair.right),
         )
-        sectors = first_reading(obstacle_detector, obstacle_detector(disparity, pair.left)).sectors
+        sectors = first_reading(
+            obstacle_detector, obstacle_detector(disparity, pair.left, pair.right)
+        ).sectors
         start = time.thread_time()
-        obstacle_detector(disparity, pair.left)
+        obstacle_detector(disparity, pair.left, pair.right)
         times["survey"].append(time.thread_time() - start)
         yield from ((pair.name, outcome) for outcome in kitti.score(kitti.true_ranges_m(pair), sectors))
 

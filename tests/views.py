@@ -34,9 +34,9 @@ def rover_camera():
     return ObstacleDetector(RIG, ROVER, ROVER_MOUNT)
 
 
-def first_reading(detector, disparity, left, state=None):
+def first_reading(detector, disparity, left, right=None, state=None):
     """What a new map makes of one frame."""
-    scan = detector(disparity, left, state)
+    scan = detector(disparity, left, right, state)
     read = Mapper(detector)([scan])
     return SimpleNamespace(
         sectors=read.sectors, kerbs=read.kerbs, way=read.way, faults=read.faults[0], pose=scan.pose, scan=scan
@@ -47,4 +47,4 @@ def read(solids, pose=ORIGIN, *, detector=None, mount=ROVER_MOUNT, state=None, s
     """`mount` is where the camera really is; the detector may believe otherwise."""
     detector = detector or rover_camera()
     shot = sim.render(sim.World(solids, sky), detector.rig, mount, pose, seed=seed)
-    return first_reading(detector, MATCHER(shot.left, shot.right), shot.left, state)
+    return first_reading(detector, MATCHER(shot.left, shot.right), shot.left, shot.right, state)

@@ -15,6 +15,7 @@ def scan(
     noise: np.ndarray | None,
     mask: np.ndarray | None,
     left: np.ndarray,
+    right: np.ndarray | None,
     lens: Sequence[float],
     pose: Sequence[float],
     vehicle: Sequence[float],

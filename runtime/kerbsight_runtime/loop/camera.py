@@ -96,7 +96,7 @@ class Camera:
             return CameraResult(self, blind(STEREO_FAILED), frame, healthy=True)
         disparity = self.front_end.trusted(disparity)
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, given.state)
+            scan = self.obstacle_detector(disparity, left, right, given.state)
         return CameraResult(
             self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=True
         )
@@ -110,7 +110,7 @@ class Camera:
         # A frozen or dark image would mislead visual odometry.
         left = frame.left if frame.pictured else blank_view(disparity.valid.shape)
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, given.state)
+            scan = self.obstacle_detector(disparity, left, None, given.state)
         return CameraResult(
             self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=frame.pictured
         )

@@ -91,8 +91,13 @@ class ObstacleDetector:
             )
 
     def __call__(
-        self, disparity: Disparity, left: np.ndarray, state: VehicleState | None = None
+        self,
+        disparity: Disparity,
+        left: np.ndarray,
+        right: np.ndarray | None,
+        state: VehicleState | None = None,
     ) -> ObstacleScan:
+        """`right` is None for a depth camera."""
         if disparity.pixels.shape != self.rig.size[::-1]:
             height, width = disparity.pixels.shape
             raise InputError(
@@ -101,12 +106,12 @@ class ObstacleDetector:
         if self._outside_body is not None:
             disparity = replace(disparity, valid=disparity.valid & self._outside_body)
         if self.vehicle.kind == "ground":
-            return self._on_ground(disparity, left)
+            return self._on_ground(disparity, left, right)
         roll_rad, pitch_rad = (state.roll_rad, state.pitch_down_rad) if state else (None, None)
         if roll_rad is None or pitch_rad is None or not math.isfinite(roll_rad + pitch_rad):
             return self.blind(NO_ATTITUDE)
         pose = levelled(self.mount or Mount(), roll_rad, pitch_rad)
-        return ObstacleScan((), pose, self._scan(pose, disparity, left))
+        return ObstacleScan((), pose, self._scan(pose, disparity, left, right))
 
     def blind(self, *faults: Fault) -> ObstacleScan:
         """The scan of a camera that has no usable frame."""
@@ -117,14 +122,16 @@ class ObstacleDetector:
         measured = scan.ray_scan.disparity if scan.ray_scan else disparity
         return locate_boxes(xyxy, measured, Projection(self.rig, scan.pose))
 
-    def _on_ground(self, disparity: Disparity, left: np.ndarray) -> ObstacleScan:
+    def _on_ground(self, disparity: Disparity, left: np.ndarray, right: np.ndarray | None) -> ObstacleScan:
         """With no ground in view, the camera is where the ground last showed it, or as mounted."""
         pose = find_pose(self.rig, disparity.pixels, disparity.valid, self.mount)
         if pose is None:
             if self._last_pose is None:
                 return self.blind(NO_GROUND)
-            return ObstacleScan((NO_GROUND,), self._last_pose, self._scan(self._last_pose, disparity, left))
-        scan = self._scan(pose, disparity, left)
+            return ObstacleScan(
+                (NO_GROUND,), self._last_pose, self._scan(self._last_pose, disparity, left, right)
+            )
+        scan = self._scan(pose, disparity, left, right)
         if self._height_known and self.mount:
             error_m = mount_error_m(self.rig, pose, self.mount, scan.nearest_m, self.vehicle)
             scan = replace(scan, mount_error_m=error_m)
@@ -132,7 +139,7 @@ class ObstacleDetector:
             self._last_pose = pose
         return ObstacleScan((), pose, scan)
 
-    def _scan(self, pose: Mount, disparity: Disparity, left: np.ndarray) -> RayScan:
+    def _scan(self, pose: Mount, disparity: Disparity, left: np.ndarray, right: np.ndarray | None) -> RayScan:
         rig = self.rig
         lift_m = self.mount.position_m[2] - pose.position_m[2] if self._height_known and self.mount else 0
         lens = [rig.focal_px, *rig.centre_px, rig.baseline_m, rig.doffs_px, disparity.max_disparity]
@@ -142,6 +149,7 @@ class ObstacleDetector:
             disparity.noise,
             self.body,
             np.atleast_3d(left),
+            None if right is None else np.atleast_3d(right),
             [*lens, lift_m, self.max_range_m],
             [*pose.optical_to_body.ravel().tolist(), *pose.position_m],
             native_vehicle(self.vehicle),

@@ -5,6 +5,7 @@
 // for the parallax to place. If it has texture, it is too near to match or repeats, and is not free space.
 
 #include "scan.h"
+#include "sides.h"
 #include "thresholds.h"
 
 namespace kerbsight::terrain {
@@ -14,7 +15,8 @@ constexpr float kOpen = -1;  // a patch runs out of view on this side
 
 class Air {
  public:
-  explicit Air(Scan& scan) : scan_(scan), view_(scan.panorama), strips_(scan.strips) {
+  Air(Scan& scan, const Pictures& pictures)
+      : scan_(scan), view_(scan.panorama), strips_(scan.strips), pictures_(pictures), sides_(strips_.edges.size(), NAN) {
     for (int column = 0; column < view_.columns; ++column) check(column);
     for (int edge = 0; edge < int(strips_.edges.size()); ++edge) note(edge);
   }
@@ -88,6 +90,33 @@ class Air {
     return columns * view_.column_rad() > kUnmatchedRad + (beside > 0 ? scan_.camera.baseline / beside : 0);
   }
 
+  Colour colour(int column, int row) const {
+    const Panorama::Pixel pixel = view_.pixels[view_.at(column, row)];
+    return strips_.colours[strips_.at(strips_.strip_of(pixel.x), pixel.y)];
+  }
+
+  // One colour that reaches from well below the horizon to above it is neither ground nor sky.
+  bool hides_horizon(int column, int first, int last) const {
+    const int over = int(view_.row_of(2 * kHorizonRad));
+    if (view_.tan[first] > -kGrazingRad || over > last || over <= first + kWindowRows) return false;
+    return colour(column, first + kWindowRows).apart(colour(column, over)) < kPlainEdge;
+  }
+
+  // A wide patch from the bottom of the view to above the horizon, with the coarse texture of something close.
+  bool too_near(int column, int first, int last) const {
+    const int over = int(view_.row_of(kHorizonRad));
+    if (over > last || (over - first) * view_.spacing < kUnmatchedRad) return false;
+    int mottled = 0, columns = 1;
+    for (int row = first; row + kWindowRows <= last; ++row) {
+      mottled += std::fabs(colour(column, row).grey() - colour(column, row + kWindowRows).grey()) > kFaintEdge / 2;
+    }
+    for (int side : {1, -1}) {
+      for (int at = column + side; at >= 0 && at < view_.columns && cell(at, over) < 0 && cell(at, first + kWindowRows) < 0; at += side) ++columns;
+    }
+    const float beside = ends(column, over).nearer();  // of what may only cast a shadow
+    return 3 * mottled > last - first && columns * view_.column_rad() > kUnmatchedRad + (beside > 0 ? scan_.camera.baseline / beside : 0);
+  }
+
   void check_patch(int index, int first, int last, bool footless) {
     const bool flying = scan_.vehicle.flying;
     const int tall = int(kUnmatchedRad / view_.spacing);
@@ -96,6 +125,7 @@ class Air {
     float range = 0;  // of the patch, at least
     if (!footless) range = scan_.range_of(std::max(cell(index, first - 1), cell(index, first - 2)), first - 1);
 
+    if (footless && too_near(index, first, last)) return add_patch(index, first, last, scan_.too_near(), kFar);
     const float beside = rough >= tall ? ends(index, middle).nearer() : 0;
     if (rough >= tall && wide(index, middle, beside)) {
       if (footless) return add_patch(index, first, last, scan_.too_near(), kFar);
@@ -107,6 +137,7 @@ class Air {
       return mark_sky(index, first, last, range);
     }
     if (rough < tall) mark_sky(index, first, last, range);
+    if (flying && !footless && range < scan_.camera.reach && hides_horizon(index, first, last)) add_patch(index, first, last, range, 0);
     if (in_the_way(first, last, range)) scan_.columns[index].air = std::min(scan_.columns[index].air, range);
   }
 
@@ -157,10 +188,40 @@ class Air {
   bool sky_above(int index) const {
     const Edge& edge = strips_.edges[index];
     for (int other = strips_.starts[edge.strip]; other < index; ++other) {
-      if (strips_.edges[other].plain() && strips_.edges[other].blank_below) return false;
+      // A cloud's edges are much shorter than the horizon.
+      const Edge& top = strips_.edges[other];
+      if (top.plain() && top.blank_below && 3 * top.length > edge.length && top.below.apart(edge.above) < 2 * kPlainEdge) return false;
     }
+    return sky_coloured(edge);
+  }
+
+  bool sky_coloured(const Edge& edge) const {
     const Colour ground = strips_.colours[strips_.at(edge.strip, edge.y + kEchoRows * kCellPx * strips_.stride)];
-    return edge.above.grey() > std::min(ground.grey(), edge.below.grey()) || edge.above.blue > 1.15f * edge.above.red;
+    return edge.above.grey() > std::min(ground.grey(), edge.below.grey()) || edge.above.blue > 1.15f * edge.above.red + kPlainEdge;
+  }
+
+  // Whether the colour above an edge goes on upwards as a surface that was mostly matched.
+  bool part_of_a_wall(const Edge& edge, int column, int row) const {
+    const int tall = int(kUnmatchedRad / view_.spacing);
+    int alike = 0, matched = 0;
+    for (int at = row + 1; at <= std::min(row + tall, view_.rows - 1) && cell(column, at) != Panorama::kOutOfView; ++at) {
+      const Colour colour = strips_.colours[strips_.at(edge.strip, view_.pixels[view_.at(column, at)].y)];
+      if (colour.apart(edge.above) < edge.contrast() / 2) ++alike, matched += cell(column, at) > 0;
+    }
+    return 2 * alike > tall && 2 * matched > alike;
+  }
+
+  // The range of a blank body's nearer side, from three of its rows; kFar if none shows.
+  float range_of_sides(int index, float depth, float thickness) {
+    const Edge& edge = strips_.edges[index];
+    if (edge.left >= 0) sides_[index] = sides_[edge.left];
+    const float x = strips_.middle(edge.strip), pace = std::min(depth, thickness / 6);
+    if (std::isnan(sides_[index])) {
+      const auto at = [&](int step) { return side_disparity(scan_.camera, pictures_, int(x), int(edge.y - depth - step * pace)); };
+      sides_[index] = median(at(0), at(1), at(2));
+    }
+    const float shift = sides_[index] + scan_.camera.doffs;
+    return sides_[index] > kCellPx ? scan_.camera.product() / shift * scan_.camera.ray(x, edge.y).level() : kFar;
   }
 
   void note(int index) {
@@ -181,6 +242,8 @@ class Air {
     const bool body_above = edge.blank_above || thin;
     const bool at_horizon = std::fabs(tangent) < kHorizonRad;
     if (!body_above && (!edge.blank_below || at_horizon)) return;
+    // The sky between the horizon and something high is no band.
+    if (at_horizon && thickness > kUnmatchedRad * scan_.camera.focal && sky_coloured(edge)) return;
 
     const int inside = row + (body_above ? 1 : -1), below = body_above ? row - kBlurRows : row + kBlurRows;
     float measured = kFar;
@@ -195,7 +258,14 @@ class Air {
       const Ends sides{end_along(index, -1, body_above ? -depth : depth), end_along(index, 1, body_above ? -depth : depth), 0};
       outline.support = std::max(std::min(sides.left, sides.right), 0.f);
       const bool sky = body_above && tangent > -kHorizonRad && sky_above(index);
-      if (unmatched && length > kLongRad && edge.contrast() > 2 * kPlainEdge && !sky) outline.at_least = sides.nearer();
+      const bool hangs = unmatched && length > kLongRad && edge.contrast() > 2 * kPlainEdge && !sky;
+      if (hangs && !(body_above && part_of_a_wall(edge, column, row))) {
+        outline.at_least = sides.nearer();
+        if (body_above && outline.at_least > 0) {
+          outline.at_least = std::min(outline.at_least, range_of_sides(index, depth, upper < 0 ? kFar : thickness));
+          outline.support = std::min(outline.support, outline.at_least);
+        }
+      }
     }
     if (length > 3 * kLongRad) outline.support = 0;
     scan_.outlines.push_back(outline);
@@ -204,10 +274,12 @@ class Air {
   Scan& scan_;
   const Panorama& view_;
   const Strips& strips_;
+  const Pictures& pictures_;
+  std::vector<float> sides_;  // by edge: the disparity of its body's sides, once it is known
 };
 
 }  // namespace
 
-void check_air(Scan& scan) { Air{scan}; }
+void check_air(Scan& scan, const Pictures& pictures) { Air{scan, pictures}; }
 
 }  // namespace kerbsight::terrain

@@ -28,6 +28,7 @@ class Ground {
     measure_noise();
     find_entries();
     for (int column = 0; column < view_.columns; ++column) label(column);
+    for (int row = 0; row < view_.rows && view_.plane[row] > 0; ++row) bridge_stripes(row);
     for (int column = 0; column < view_.columns; ++column) bridge_paint(column);
     for (int column = 0; column < view_.columns; ++column) find_steps(view_.at(column, 0), 1, tops_[column], true);
     const int top = *std::max_element(tops_.begin(), tops_.end());
@@ -165,13 +166,45 @@ class Ground {
     }
   }
 
+  Colour colour(int column, int row) const {
+    const Panorama::Pixel pixel = view_.pixels[view_.at(std::clamp(column, 0, view_.columns - 1), std::clamp(row, 0, view_.rows - 1))];
+    return scan_.strips.colours[scan_.strips.at(scan_.strips.strip_of(pixel.x), pixel.y)];
+  }
+
+  // A hole is darker than the ground around it, or of its hue.
+  static bool is_paint(Colour patch, Colour one, Colour other) {
+    const Colour around = one.grey() < other.grey() ? one : other;
+    const float gain = (patch.grey() + 1) / (around.grey() + 1);
+    const bool coloured = patch.apart({around.blue * gain, around.green * gain, around.red * gain}) > 2 * kPlainEdge;
+    return gain > (coloured ? kDarkestPaint : kBrighter);
+  }
+
+  // A stripe of paint that runs away from the camera has level ground on both sides.
+  void bridge_stripes(int row) {
+    const int strip = int(scan_.strips.width / (scan_.camera.focal * view_.column_rad())) + 1;  // in columns
+    for (int column = 0, last = -1; column < view_.columns; ++column) {
+      const int right = view_.at(column, row), left = view_.at(last, row), from = last;
+      if (cells_[right] == Panorama::kUnmatched) continue;
+      last = labels_[right] == kGround ? column : -1;
+      if (from < 0 || last < 0 || column - from < 2 || (column - from) * view_.column_rad() * ranges_[right] > kPaintM / 2) continue;
+      const int middle = (from + column) / 2;
+      if (std::fabs(heights_[right] - heights_[left]) > step_ || rim(middle, row, 1) > kGround || rim(middle, row, -1) > kGround) continue;
+      const int aside = int(kPaintM / 2 / (view_.column_rad() * ranges_[right]));
+      bool paint = false;
+      for (int away = strip; away <= std::max(aside, strip); away += strip) {
+        paint |= is_paint(colour(middle, row), colour(from - away, row), colour(column + away, row));
+      }
+      for (int at = from + 1; paint && at < column; ++at) {
+        const int cell = view_.at(at, row);
+        cells_[cell] = cells_[left] + (cells_[right] - cells_[left]) * (at - from) / (column - from);
+        place_cell(cell, row), labels_[cell] = kGround;
+        tops_[at] = std::max(tops_[at], row + 1);
+      }
+    }
+  }
+
   // A bright, blank patch with level ground all round is paint. Had it height, its upper outline would show that.
   void bridge_paint(int column) {
-    const Strips& strips = scan_.strips;
-    const auto place = [&](int row) {
-      const Panorama::Pixel pixel = view_.pixels[view_.at(column, std::clamp(row, 0, view_.rows - 1))];
-      return strips.at(strips.strip_of(pixel.x), pixel.y);
-    };
     for (int row = 0, last = -1; row < tops_[column]; ++row) {
       const int far = view_.at(column, row), near = view_.at(column, last), from = last;
       if (labels_[far] == kUnknown) continue;
@@ -180,8 +213,7 @@ class Ground {
       const float error = kDoubtSigmas * noise(far) * height_per_px(cells_[far]);
       if (ranges_[far] - ranges_[near] > kPaintM || std::fabs(heights_[far] - heights_[near]) > step_ + error) continue;
       const int middle = (from + row) / 2;
-      const float around = std::min(strips.colours[place(from - kEchoRows)].grey(), strips.colours[place(row + kEchoRows)].grey());
-      if (strips.colours[place(middle)].grey() < kBrighter * around) continue;
+      if (!is_paint(colour(column, middle), colour(column, from - kEchoRows), colour(column, row + kEchoRows))) continue;
       if (rim(column, middle, 1) > kGround || rim(column, middle, -1) > kGround) continue;
       for (int at = from + 1; at < row; ++at) {
         const int cell = view_.at(column, at);

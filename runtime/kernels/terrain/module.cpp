@@ -21,6 +21,7 @@ template <class T, int... Sizes>
 using Array = nb::ndarray<T, nb::shape<Sizes...>, nb::c_contig, nb::device::cpu>;
 template <class T>
 using Map = Array<const T, -1, -1>;
+using Image = Array<const uint8_t, -1, -1, -1>;
 constexpr int kHazardFields = sizeof(Hazard) / sizeof(float);
 
 template <size_t Count>
@@ -45,11 +46,12 @@ Camera camera_of(int width, int height, const std::array<float, 8>& lens, const 
 }
 
 std::shared_ptr<Scan> scan(Map<float> disparity, Map<bool> valid, std::optional<Map<uint8_t>> noise,
-                           std::optional<Map<bool>> mask, Array<const uint8_t, -1, -1, -1> left,
+                           std::optional<Map<bool>> mask, Image left, std::optional<Image> right,
                            std::array<float, 8> lens, std::array<float, 12> pose, std::array<float, 7> vehicle) {
   const size_t height = disparity.shape(0), width = disparity.shape(1);
   const auto fits = [&](const auto& map) { return map.shape(0) == height && map.shape(1) == width; };
-  const bool alike = fits(valid) && fits(left) && (!noise || fits(*noise)) && (!mask || fits(*mask));
+  const bool alike = fits(valid) && fits(left) && (!noise || fits(*noise)) && (!mask || fits(*mask)) &&
+                     (!right || (fits(*right) && right->shape(2) == left.shape(2)));
   if (!alike || !disparity.size() || std::max(width, height) > INT16_MAX || (left.shape(2) != 1 && left.shape(2) != 3)) {
     throw nb::value_error("the maps differ in size");
   }
@@ -57,7 +59,7 @@ std::shared_ptr<Scan> scan(Map<float> disparity, Map<bool> valid, std::optional<
   const Vehicle body = vehicle_of(vehicle);
   if (!body.flying && !(camera.position.z > 0)) throw nb::value_error("the camera is under the ground");
   const Pictures pictures{disparity.data(), valid.data(), noise ? noise->data() : nullptr, mask ? mask->data() : nullptr,
-                          left.data(), int(left.shape(2))};
+                          left.data(), right ? right->data() : nullptr, int(left.shape(2))};
   nb::gil_scoped_release unlocked;
   return std::make_shared<Scan>(camera, body, pictures);
 }
@@ -124,7 +126,7 @@ NB_MODULE(_terrain, module) {
         rows.push_back({0, 0, s.strips.noise, 0, 0, 0});
         return table(rows.data(), rows.size());
       });
-  module.def("scan", scan, "disparity"_a, "valid"_a, "noise"_a.none(), "mask"_a.none(), "left"_a, "lens"_a, "pose"_a, "vehicle"_a);
+  module.def("scan", scan, "disparity"_a, "valid"_a, "noise"_a.none(), "mask"_a.none(), "left"_a, "right"_a.none(), "lens"_a, "pose"_a, "vehicle"_a);
   nb::class_<LocalMap>(module, "LocalMap")
       .def("__init__", [](LocalMap* map, std::array<float, 7> vehicle, float reach, unsigned cameras) {
         if (!(reach > 0 && reach <= 1e4f)) throw nb::value_error("the reach is out of range");

@@ -11,6 +11,7 @@ struct Pictures {
   const uint8_t* noise;  // in 64ths of a pixel; may be null
   const bool* mask;      // the vehicle's own body; may be null
   const uint8_t* left;
+  const uint8_t* right;  // null for a depth camera
   int channels;
 };
 

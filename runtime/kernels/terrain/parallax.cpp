@@ -1,5 +1,7 @@
 #include "parallax.h"
 
+#include <utility>
+
 #include "thresholds.h"
 
 namespace kerbsight::terrain {
@@ -36,7 +38,9 @@ class Sweep {
     for (Earlier& each : earlier_) level(each);
   }
 
-  void place(float allowance) {
+  // `doubted` says which strips had a suspect in the last frame, and is set for this one.
+  void place(float allowance, std::vector<bool>& doubted) {
+    const std::vector<bool> before = std::exchange(doubted, std::vector<bool>(scan_.strips.count));
     const auto& outlines = scan_.outlines;
     std::vector<std::array<float, 2>> placed(scan_.strips.edges.size(), {kFar, kFar});
     const std::vector<bool> suspect = suspects();
@@ -57,6 +61,10 @@ class Sweep {
       if (tests >= 2 && apart && held_up && farthest < kPlacedRatio * nearest) placed[outline.edge] = {nearest, farthest};
       if (!suspect[outline.edge]) continue;
       const Vector ray = this->ray(outline.edge);
+      // Far things flicker in and out of the matcher's reach along the horizon.
+      const int strip = scan_.strips.edges[outline.edge].strip;
+      doubted[strip] = true;
+      if (std::fabs(ray.z) < 2 * kHorizonRad && before.size() == doubted.size() && !before[strip]) continue;
       const float ahead = scan_.camera.position.x * ray.x + scan_.camera.position.y * ray.y;
       limit(outline, std::max({nearest, outline.at_least, allowance - ahead - baseline}));
     }
@@ -79,17 +87,21 @@ class Sweep {
   }
 
  private:
-  // The edges that may hang in the way. A bar is blank and unmatched in more than one strip of its line.
+  // The edges that may hang in the way. A bar is blank and unmatched in most strips of a stretch of its line.
   std::vector<bool> suspects() const {
+    constexpr int kAround = 3;
     const auto& edges = scan_.strips.edges;
     std::vector<bool> alone(edges.size()), joined(edges.size());
     for (const Outline& outline : scan_.outlines) alone[outline.edge] = outline.at_least < kFar;
     for (const Outline& outline : scan_.outlines) {
-      const int i = outline.edge, left = edges[i].left;
-      if (!alone[i] || left < 0) continue;
-      for (int j : {left, edges[left].left}) {
-        if (j >= 0 && alone[j]) joined[i] = joined[j] = true;
+      const int i = outline.edge;
+      if (!alone[i]) continue;
+      int count = 1;
+      for (int k = 0, left = i, right = i; k < kAround; ++k) {
+        left = left < 0 ? left : edges[left].left, right = right < 0 ? right : edges[right].right;
+        count += (left >= 0 && alone[left]) + (right >= 0 && alone[right]);
       }
+      joined[i] = count > kAround;
     }
     return joined;
   }
@@ -247,7 +259,7 @@ void Parallax::place(Scan& scan, const Pose& pose, float allowance) {
     earlier.push_back({&frame, {frame.pose.inner(pose.position), heading.x, heading.y}, baseline, frame.brightness / bright});
     while (wanted < kBaselines.size() && kBaselines[wanted] <= baseline) ++wanted;
   }
-  Sweep(scan, std::move(earlier)).place(allowance);
+  Sweep(scan, std::move(earlier)).place(allowance, doubted_);
 
   constexpr size_t kMost = size_t(2 * kBaselines.back() / kKeyframeTravel);
   keyframes_.resize(std::min(used, kMost), Keyframe{});

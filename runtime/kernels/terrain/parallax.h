@@ -26,6 +26,7 @@ class Parallax {
 
  private:
   std::deque<Keyframe> keyframes_;  // the newest first
+  std::vector<bool> doubted_;       // by strip: an edge may have hung in the way, in the last frame
 };
 
 }  // namespace kerbsight::terrain

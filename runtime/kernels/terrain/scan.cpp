@@ -17,7 +17,7 @@ Scan::Scan(const Camera& camera, const Vehicle& vehicle, const Pictures& picture
   discount_echoes();
   if (!vehicle.flying) follow_ground(*this);
   find_stixels(*this);
-  check_air(*this);
+  check_air(*this, pictures);
 }
 
 // Just above a level edge, the matcher gives a blank thing the disparity of the texture below it.

@@ -79,6 +79,6 @@ class Scan {
 
 void follow_ground(Scan& scan);
 void find_stixels(Scan& scan);
-void check_air(Scan& scan);
+void check_air(Scan& scan, const Pictures& pictures);
 
 }  // namespace kerbsight::terrain

@@ -36,6 +36,7 @@ constexpr float kDoubtSigmas = 2.5f;  // a step that stands out by this much, as
 constexpr float kSureSigmas = 4.5f;   // noise does not reach this in a frame's few thousand tests
 constexpr float kPaintM = 1;          // the longest stretch of blank paint that is taken for ground
 constexpr float kBrighter = 1.1f;     // paint is brighter than the ground around it by this much, and a hole is not
+constexpr float kDarkestPaint = 0.6f;  // of the ground's brightness, if it has a hue of its own
 constexpr float kBlurredShare = 0.7f;  // of a step's height that is left after the matcher's blur
 constexpr int kWindowRows = 3, kWindowColumns = 2;  // the ground's height on each side of a step is a mean of these
 constexpr float kWheelSteps = 3;  // a wheel that climbs one step rolls over a dent this many steps wide

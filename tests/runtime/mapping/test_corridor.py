@@ -56,7 +56,7 @@ def look(solids, pose=ORIGIN, time_ms=0, *, mask=None, detector=None, depth=exac
     """With the true mask, unless another is given."""
     detector = detector or rover_camera()
     shot = sim.render(sim.World(solids), RIG, detector.mount, pose, seed=time_ms)
-    scan = detector(depth(shot), shot.left)
+    scan = detector(depth(shot), shot.left, shot.right)
     walkable = walkable_pixels(pavements.true_mask(shot), {"pavement"}) if mask is None else mask
     layout = Layout.around(detector.in_view, detector.max_range_m)
     overlay = lay_on_ground(walkable, detector.body, scan.ray_scan, layout)

@@ -63,7 +63,9 @@ def test_the_far_edge_of_a_blank_wall_does_not_free_the_way_to_it():
 @pytest.mark.parametrize("level", [5, 240])
 def test_a_covered_lens_is_not_sky(level):
     left, right = (with_noise(np.full((400, 640, 3), level), seed) for seed in (0, 1))
-    result = first_reading(ObstacleDetector(RIG, DRONE), MATCHER(left, right), left, VehicleState(0, 0, 0))
+    result = first_reading(
+        ObstacleDetector(RIG, DRONE), MATCHER(left, right), left, right, VehicleState(0, 0, 0)
+    )
     assert (result.sectors.state == "unknown").all()
 
 

@@ -176,7 +176,7 @@ def test_a_box_is_placed_on_its_object_and_not_on_what_is_behind():
     y, x = np.nonzero(shot.ids == 2)
     boxes = np.float32([[x.min() - 20, y.min(), x.max() + 20, y.max()], [-90, -90, -9, -9], [np.nan] * 4])
     detector, disparity = rover(), MATCHER(shot.left, shot.right)
-    positions = detector.locate(boxes, disparity, detector(disparity, shot.left))
+    positions = detector.locate(boxes, disparity, detector(disparity, shot.left, shot.right))
     assert positions[0] == pytest.approx((3, 0.95, 0.5), abs=0.1)
     assert np.isnan(positions[1:]).all()
 
@@ -188,4 +188,4 @@ def test_what_cannot_work_is_refused():
         rover(mask=np.zeros((2, 3), bool))
     image = np.zeros((20, 30), np.uint8)
     with pytest.raises(InputError, match="the frame is 30x20"):
-        rover()(MATCHER(image, image), image)
+        rover()(MATCHER(image, image), image, image)
