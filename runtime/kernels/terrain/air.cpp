@@ -200,13 +200,14 @@ class Air {
     return edge.above.grey() > std::min(ground.grey(), edge.below.grey()) || edge.above.blue > 1.15f * edge.above.red + kPlainEdge;
   }
 
-  // Whether the colour above an edge goes on upwards as a surface that was mostly matched.
-  bool part_of_a_wall(const Edge& edge, int column, int row) const {
+  // Whether what lies above an edge is a surface that was mostly matched. Above a band, that takes its colour.
+  bool part_of_a_wall(const Edge& edge, int upper, int column, int row) const {
+    const bool band = upper >= 0 && strips_.edges[upper].length * strips_.width > kLongRad * scan_.camera.focal;
     const int tall = int(kUnmatchedRad / view_.spacing);
     int alike = 0, matched = 0;
     for (int at = row + 1; at <= std::min(row + tall, view_.rows - 1) && cell(column, at) != Panorama::kOutOfView; ++at) {
       const Colour colour = strips_.colours[strips_.at(edge.strip, view_.pixels[view_.at(column, at)].y)];
-      if (colour.apart(edge.above) < edge.contrast() / 2) ++alike, matched += cell(column, at) > 0;
+      if (!band || colour.apart(edge.above) < edge.contrast() / 2) ++alike, matched += cell(column, at) > 0;
     }
     return 2 * alike > tall && 2 * matched > alike;
   }
@@ -243,7 +244,8 @@ class Air {
     const bool at_horizon = std::fabs(tangent) < kHorizonRad;
     if (!body_above && (!edge.blank_below || at_horizon)) return;
     // The sky between the horizon and something high is no band.
-    if (at_horizon && thickness > kUnmatchedRad * scan_.camera.focal && sky_coloured(edge)) return;
+    const bool goes_on = upper > strips_.starts[edge.strip] && strips_.edges[upper - 1].above.apart(edge.above) < 3 * kPlainEdge;
+    if (at_horizon && (goes_on || thickness > kUnmatchedRad * scan_.camera.focal) && sky_coloured(edge)) return;
 
     const int inside = row + (body_above ? 1 : -1), below = body_above ? row - kBlurRows : row + kBlurRows;
     float measured = kFar;
@@ -259,7 +261,7 @@ class Air {
       outline.support = std::max(std::min(sides.left, sides.right), 0.f);
       const bool sky = body_above && tangent > -kHorizonRad && sky_above(index);
       const bool hangs = unmatched && length > kLongRad && edge.contrast() > 2 * kPlainEdge && !sky;
-      if (hangs && !(body_above && part_of_a_wall(edge, column, row))) {
+      if (hangs && !(body_above && part_of_a_wall(edge, upper, column, row))) {
         outline.at_least = sides.nearer();
         if (body_above && outline.at_least > 0) {
           outline.at_least = std::min(outline.at_least, range_of_sides(index, depth, upper < 0 ? kFar : thickness));

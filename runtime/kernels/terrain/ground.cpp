@@ -88,12 +88,12 @@ class Ground {
         }
       }
     }
-    scan_.slip = slips.size() < kFewestSamples ? kLeastSlipPx : std::clamp(quantile(slips, 1.f / 3) / kLowerThird, kLeastSlipPx, kMostSlipPx);
+    scan_.slip = slips.size() < kFewestSamples ? kLeastSlipPx : std::clamp(quantile(slips, 1.f / 3) / kLowerThird, kLeastSlipPx, scan_.from_depth ? kWorstSlipPx : kMostSlipPx);
     if (errors.size() < kMostSamples) return;
     std::vector<float> far(errors.begin() + errors.size() / 2, errors.end());
     errors.resize(errors.size() / 2);
     const float usual = std::max(quantile(stated, 0.5f), 1e-2f);
-    scan_.noise = std::max(std::min(quantile(errors, 1.f / 3), quantile(far, 1.f / 3)) / kLowerThird, kLeastNoise * usual);
+    scan_.noise = std::max(std::min(quantile(errors, 1.f / 3), quantile(far, 1.f / 3)) / kLowerThird, (scan_.from_depth ? kLeastDepthNoise : kLeastNoise) * usual);
     scan_.noise_share = scan_.noise / usual;
   }
 
@@ -184,11 +184,11 @@ class Ground {
     const int strip = int(scan_.strips.width / (scan_.camera.focal * view_.column_rad())) + 1;  // in columns
     for (int column = 0, last = -1; column < view_.columns; ++column) {
       const int right = view_.at(column, row), left = view_.at(last, row), from = last;
-      if (cells_[right] == Panorama::kUnmatched) continue;
+      if (cells_[right] == Panorama::kUnmatched || (cells_[right] > 0 && scan_.strips.blank(scan_.strips.texture_at(view_.pixels[right])))) continue;
       last = labels_[right] == kGround ? column : -1;
       if (from < 0 || last < 0 || column - from < 2 || (column - from) * view_.column_rad() * ranges_[right] > kPaintM / 2) continue;
       const int middle = (from + column) / 2;
-      if (std::fabs(heights_[right] - heights_[left]) > step_ || rim(middle, row, 1) > kGround || rim(middle, row, -1) > kGround) continue;
+      if (std::fabs(heights_[right] - heights_[left]) > step_ || rim(column, row, 1) > kGround || rim(from, row, -1) > kGround) continue;
       const int aside = int(kPaintM / 2 / (view_.column_rad() * ranges_[right]));
       bool paint = false;
       for (int away = strip; away <= std::max(aside, strip); away += strip) {
@@ -280,7 +280,7 @@ class Ground {
       const float sigma = scan_.noise_at(usual, scan_.noise_share * (near.noise + far.noise) / 2);
       if (excess < kDoubtSigmas * sigma || excess * per_px < kBlurredShare * step_) continue;
       if (std::fabs(rise) < std::min(step_ + kDoubtSigmas * sigma * per_px, kBlurredShare * 2 * step_)) continue;
-      const bool sure = excess * per_px > step_ && excess > std::max(kSureSigmas * scan_.noise_at(kFar, scan_.noise_share * (near.noise + far.noise) / 2), kWorstSlipPx / scan_.grazing(usual));
+      const bool sure = excess * per_px > step_ && excess > std::max(kSureSigmas * scan_.noise_at(kFar, scan_.noise_share * (near.noise + far.noise) / 2), kWorstSlipPx * std::max(scan_.slip / kMostSlipPx, 1.f) / scan_.grazing(usual));
 
       // The step is marked on its far side, which along a row is the one further from the vehicle's own level.
       const bool onwards = upwards || std::fabs(from + rise) > std::fabs(from);

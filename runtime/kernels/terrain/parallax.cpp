@@ -58,7 +58,9 @@ class Sweep {
       const bool apart = farthest < outline.measured * (1 - 2 * kSameShare) && farthest < kFar;
       // Whatever hangs there must reach out of view, or to something that stereo found about as near.
       const bool held_up = outline.support < kPlacedRatio * farthest;
-      if (tests >= 2 && apart && held_up && farthest < kPlacedRatio * nearest) placed[outline.edge] = {nearest, farthest};
+      // A suspect must be on the map before it leaves the view, however roughly.
+      const float ratio = suspect[outline.edge] && farthest < scan_.camera.reach ? kPlacedRatio * kPlacedRatio : kPlacedRatio;
+      if (tests >= 2 && apart && held_up && farthest < ratio * nearest) placed[outline.edge] = {nearest, farthest};
       if (!suspect[outline.edge]) continue;
       const Vector ray = this->ray(outline.edge);
       // Far things flicker in and out of the matcher's reach along the horizon.

@@ -12,7 +12,7 @@ float Column::level(float range) const {
 Scan::Scan(const Camera& camera, const Vehicle& vehicle, const Pictures& pictures)
     : camera(camera), vehicle(vehicle), panorama(camera, vehicle, pictures), strips(camera, pictures),
       columns(panorama.columns), ground(panorama.cells.size()), sky(ground.size()),
-      noise(kStepNoise * panorama.noise), noise_share(kStepNoise) {
+      noise(kStepNoise * panorama.noise), from_depth(!pictures.right), noise_share(kStepNoise) {
   this->vehicle.step = std::max(vehicle.step, kLeastStep);
   discount_echoes();
   if (!vehicle.flying) follow_ground(*this);

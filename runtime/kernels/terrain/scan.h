@@ -70,6 +70,7 @@ class Scan {
   std::vector<Hazard> hazards;
   std::vector<Outline> outlines;
   float noise;        // of a difference of disparity on the ground, as it was measured
+  bool from_depth;    // a camera's own depth, and no matcher's
   float slip = 0;     // the misalignment of the rows that far ground shows
   float noise_share;  // that over what the matcher states there
 

@@ -22,11 +22,13 @@ struct Row {
     return {mean(0), mean(channels / 2), mean(channels - 1)};
   }
 
-  // The last pixel that has the colour of `from`, or -1 if it runs out of the image.
+  // The last pixel that has the colour of `from`, or -1 if that fades or runs out of the image.
   int end(int from, int side) const {
     const Colour own = at(from);
     for (int x = from; x + 2 * side >= 0 && x + 2 * side < width; x += side) {
-      if (at(x + side).apart(own) > kPlainEdge && at(x + 2 * side).apart(own) > kPlainEdge) return x;
+      if (at(x + side).apart(own) > kPlainEdge && at(x + 2 * side).apart(own) > kPlainEdge) {
+        return at(x + 2 * side).apart(own) > 2 * kPlainEdge ? x : -1;
+      }
     }
     return -1;
   }

@@ -28,9 +28,10 @@ constexpr float kLeastStep = 0.02f;   // paving is this uneven, whatever the veh
 constexpr float kCamber = 0.012f;     // the first ground in view may be this far off the plane, for each metre
 constexpr float kStepNoise = 0.7f;    // of the stated noise: that of a difference between two means, on real floors
 constexpr float kLeastNoise = 0.35f;  // the least share of it that a measurement is believed to be
+constexpr float kLeastDepthNoise = 1;  // the same for a depth camera, whose errors are too smooth to average out
 // Far ground is squashed into level streaks, so the rows' misalignment reads as disparity over the grazing angle.
 constexpr float kLeastSlipPx = 0.02f, kMostSlipPx = 0.07f;  // the bounds of the misalignment that is measured so
-constexpr float kWorstSlipPx = 0.22f;  // what drift correction may leave
+constexpr float kWorstSlipPx = 0.22f;  // what drift correction may leave, or a projector's fading dots amount to
 constexpr float kGrazingRad = 10 * kDegree;  // from here on, that error outweighs the matcher's own
 constexpr float kDoubtSigmas = 2.5f;  // a step that stands out by this much, as wide as a wheel, ends the free way
 constexpr float kSureSigmas = 4.5f;   // noise does not reach this in a frame's few thousand tests
