@@ -33,8 +33,8 @@ from kerbsight_runtime.base.images import write_image
 from kerbsight_runtime.camera.alignment import Aligner
 from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.mapping.corridor_estimator import CameraEvidence, CorridorEstimator
-from kerbsight_runtime.mapping.fusion import Fusion
 from kerbsight_runtime.mapping.layout import Layout
+from kerbsight_runtime.mapping.local_map import LocalMap
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.mapping.overlay import lay_flat, lay_on_ground
 from kerbsight_runtime.mapping.walkable import walkable_classes, walkable_pixels
@@ -52,7 +52,9 @@ EDGE_M, REACH_M, HEADING_RAD = 0.1, 4.0, math.radians(3)
 MIN_SEEN_M = 0.5  # of an edge, within the reach, for it to have to be found
 OVERRUN_M, FALSE_STOP_M = 0.15, 2.0
 TARGET_PER_CENT, TARGET_MS = 95, 1.0
+TARGET_DEPTH_PER_CENT = 90
 PERIOD_NS = 100_000_000
+DELAY_S = 0.3
 MEASURABLE = {"kerb", "drop", "wall"}
 FIGURES = {
     "both": "Edges and heading are right",
@@ -83,18 +85,20 @@ def masker(path: Path, walkable: list[str] | None) -> Masker:
 
 
 def find(
-    obstacle_detector: ObstacleDetector, scan: ObstacleScan, walkable: np.ndarray, basis: Basis
+    detector: ObstacleDetector, scan: ObstacleScan, walkable: np.ndarray, basis: Basis
 ) -> tuple[Any, Any]:
-    """One frame alone, so no smoothing helps."""
-    layout, overlay = Layout.around(obstacle_detector.in_view, obstacle_detector.max_range_m), None
+    """The grid and the corridor of one frame alone."""
+    layout, overlay = Layout.around(detector.in_view, detector.max_range_m), None
     if basis == Basis.FLAT_GROUND:
-        overlay = lay_flat(walkable, None, Projection(obstacle_detector.rig, scan.pose), layout)
+        overlay = lay_flat(walkable, None, Projection(detector.rig, scan.pose), layout)
     elif basis == Basis.MASK_AND_DEPTH and scan.ray_scan:
         overlay = lay_on_ground(walkable, None, scan.ray_scan, layout)
-    vehicle = obstacle_detector.vehicle
+    vehicle = detector.vehicle
     motion = EgoMotion(vehicle)
     motion.update(0, None, [scan.ray_scan])
-    return CorridorEstimator(vehicle)([CameraEvidence(scan, 0, overlay)], basis, Fusion(vehicle).held, motion)
+    reading = LocalMap(vehicle, [detector]).update([scan], motion, DELAY_S)
+    evidence = CameraEvidence(detector.in_view, bool(scan.ray_scan), 0, overlay)
+    return CorridorEstimator(vehicle)(reading, [evidence], basis, motion)
 
 
 def seen_m(trial: pavements.Pavement, shot: Rendering, side: int) -> float:
@@ -177,18 +181,16 @@ def run_pavements(seeds: range, segment: Masker | None) -> Iterator[Outcome]:
         trial = pavements.pavement(seed)
         shot, aligner = trial.render(), Aligner(RIG)
         pair = aligner.correct_drift((shot.left, shot.right), aligner(shot.left, shot.right))
-        obstacle_detector, walkable = ObstacleDetector(RIG, trial.vehicle, trial.mount), mask_of(shot)
-        scan = obstacle_detector(matcher(*pair), *pair)
-        yield score(
-            "Mask and depth", trial, shot, *find(obstacle_detector, scan, walkable, Basis.MASK_AND_DEPTH)
-        )
+        detector, walkable = ObstacleDetector(RIG, trial.vehicle, trial.mount), mask_of(shot)
+        scan = detector(matcher(*pair), *pair)
+        yield score("Mask and depth", trial, shot, *find(detector, scan, walkable, Basis.MASK_AND_DEPTH))
         if MEASURABLE.issuperset(trial.edges) and math.isinf(trial.end_m):
-            yield score("Depth alone", trial, shot, *find(obstacle_detector, scan, walkable, Basis.DEPTH))
+            yield score("Depth alone", trial, shot, *find(detector, scan, walkable, Basis.DEPTH))
         yield score(
             "Flat, tilted",
             trial,
             shot,
-            *find(obstacle_detector, obstacle_detector.blind(), walkable, Basis.FLAT_GROUND),
+            *find(detector, detector.blind(), walkable, Basis.FLAT_GROUND),
         )
         # The same picture, from a camera whose mount is known as it really is.
         origin, turn = camera_in_world(trial.mount, replace(trial.pose, position_m=(0, 0, 0), yaw_rad=0))
@@ -211,29 +213,27 @@ def run_kitti(segment: Masker | None, pictures: Path | None) -> dict[str, float]
         raise InputError("KERBSIGHT_DATA must name the folder that holds kitti2015")
     matcher, times = StereoMatcher(), defaultdict[str, list[float]](list)
     for pair in kitti.pairs(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015"):
-        obstacle_detector, views = ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT), (pair.left, pair.right)
+        detector, views = ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT), (pair.left, pair.right)
         walkable = segment(pair.left) if segment else np.ones(pair.left.shape[:2], bool)
-        layout, fusion = (
-            Layout.around(obstacle_detector.in_view, obstacle_detector.max_range_m),
-            Fusion(kitti.CAR),
-        )
+        layout = Layout.around(detector.in_view, detector.max_range_m)
+        local_map = LocalMap(kitti.CAR, [detector])
         motion = EgoMotion(kitti.CAR)
         estimator, still = CorridorEstimator(kitti.CAR), VehicleState(0, None, None, (0, 0, 0), 0)
         turns = [("", Basis.DEPTH), ("depth_ms", Basis.DEPTH), ("mask_and_depth_ms", Basis.MASK_AND_DEPTH)]
         for turn, (name, basis) in enumerate(turns):
-            scan, now_ns = obstacle_detector(matcher(*views), *views), turn * PERIOD_NS
+            scan, now_ns = detector(matcher(*views), *views), turn * PERIOD_NS
             motion.update(now_ns, still, [scan.ray_scan])
-            sectors, kerbs = fusion([scan], motion)
+            reading = local_map.update([scan], motion, DELAY_S)
             overlay = scan.ray_scan and timed(
                 times["lay_mask_ms"], lay_on_ground, walkable, None, scan.ray_scan, layout
             )
-            look = CameraEvidence(scan, now_ns, overlay, now_ns - PERIOD_NS)
-            grid, corridor = timed(times[name], estimator, [look], basis, fusion.held, motion)
+            look = CameraEvidence(detector.in_view, bool(scan.ray_scan), now_ns, overlay, now_ns - PERIOD_NS)
+            grid, corridor = timed(times[name], estimator, reading, [look], basis, motion)
         timed(times["track_ground_ms"], visual_odometry, scan.ray_scan, scan.ray_scan)
-        scene = Scene(0, 0, sectors, kerbs=kerbs, grid=grid, corridor=corridor)
+        scene = Scene(0, 0, reading.sectors, kerbs=reading.kerbs, grid=grid, corridor=corridor)
         times["grid_bytes"].append(len(json.dumps(scene_to_json(scene)["grid"])))
         if pictures:
-            grid, corridor = find(obstacle_detector, scan, walkable, Basis.MASK_AND_DEPTH)
+            grid, corridor = find(detector, scan, walkable, Basis.MASK_AND_DEPTH)
             tinted = np.where(walkable[..., None], pair.left // 2 + np.uint8((40, 110, 20)), pair.left)
             chart = draw_birds_eye(
                 replace(scene, grid=grid, corridor=corridor), kitti.CAR, (560, len(tinted))
@@ -279,6 +279,8 @@ def main() -> int:
             print(f"KITTI, {name:31}{value:>11g}")
     right, frames = counts["Mask and depth"]["both"]
     missed = 100 * right < TARGET_PER_CENT * frames or times.get("mask_and_depth_ms", 0) > TARGET_MS
+    right, frames = counts["Depth alone"]["edges"]
+    missed |= 100 * right < TARGET_DEPTH_PER_CENT * frames
     return GateError.exit_status if missed else 0
 
 

@@ -68,13 +68,14 @@ class Bench:
 
     def __init__(self, *sources, detector=None, rate_hz=None, wait=False, after=()):
         self.clock, self.metrics, self.attitude = SimulatedClock(), Metrics(), Attitude()
-        cameras, self.stages = [], [MappingStage(DRONE, self.metrics)]
+        cameras = []
         for index, source in enumerate(sources):
             source.open(self.clock)
             obstacles = ObstacleDetector(source.rig, DRONE, source.mount, max_disparity=32)
             cameras.append(
                 Camera(index, source, FrontEnd(source.rig, 32), StereoMatcher(32), obstacles, self.metrics)
             )
+        self.stages = [MappingStage(DRONE, cameras, self.metrics, persist=False)]
         if detector:
             self.stages.append(AsyncStage("detector", ObjectDetection(detector), rate_hz, wait, self.metrics))
         self.stages += [AsyncStage("extra", each, None, wait, self.metrics) for each in after]

@@ -187,6 +187,7 @@ def test_doctor_checks_a_depth_cameras_scale(tmp_path):
 def test_a_real_realsense_frame_shows_the_bottle_with_no_drop_in_the_way_to_it(data):
     (scene,) = ks.Pipeline(ks.Config(cameras=[{"source": str(data / "field/gmrpd-depth/corridor")}]))
     assert not scene.faults and np.nanmin(scene.sectors.range_m[35:37]) == pytest.approx(3, abs=0.2)
-    assert scene.sectors.clear_m[35:37].min() > 2.5
+    # Beyond 2 m this floor's depth is off by 6 cm in places, so no step can be ruled out there.
+    assert scene.sectors.clear_m[35:37].min() > 2
     x, y, _ = scene.kerbs.position_m[scene.kerbs.height_m < 0].T
-    assert not ((x < 3) & (np.abs(y) < 0.5)).any()
+    assert not (np.hypot(x, y) < 3).any()

@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from kerbsight_runtime.base.clock import NS_PER_S
-from kerbsight_runtime.mapping.corridor import corridor_of
+from kerbsight_runtime.mapping.corridor import Edges, corridor_of
 from kerbsight_runtime.mapping.grid import GridBuilder
 from kerbsight_runtime.mapping.layout import Layout
 from kerbsight_runtime.mapping.local_map import MapReading
@@ -19,6 +19,7 @@ from kerbsight_runtime.motion.ego_motion import EgoMotion
 from kerbsight_runtime.types.scene import Basis, Corridor, Grid
 from kerbsight_runtime.vehicle import Vehicle
 
+SAME_EDGE_M = 0.3
 MAX_MASK_AGE_NS = 3 * NS_PER_S  # beyond it, the sum of the vehicle's motions says too little
 
 
@@ -34,11 +35,12 @@ class CameraEvidence:
 
 
 class CorridorEstimator:
-    """The builder of a ground vehicle's grid and corridor. It keeps nothing but the grid's layout."""
+    """The builder of a ground vehicle's grid and corridor. It keeps only the last frame's edges."""
 
     def __init__(self, vehicle: Vehicle) -> None:
         self._vehicle = vehicle
         self._layout: Layout | None = None
+        self._last_sides_m: list[float] | None = None
 
     def __call__(
         self, reading: MapReading, cameras: Sequence[CameraEvidence], basis: Basis, motion: EgoMotion
@@ -64,7 +66,15 @@ class CorridorEstimator:
         if basis != Basis.FLAT_GROUND:
             way = reading.way
             free_m = min(free_m, way.free_m and way.free_m + self._vehicle.length_m / 2)
-        return builder.grid, corridor_of(basis, builder.edges(), round(free_m, 4))
+        return builder.grid, corridor_of(basis, self._confirmed(builder.edges()), round(free_m, 4))
+
+    def _confirmed(self, edges: Edges) -> Edges:
+        """After the first frame, an edge counts once two frames in a row have it in one place."""
+        pairs = zip(edges.sides_m, self._last_sides_m or edges.sides_m, strict=True)
+        self._last_sides_m = edges.sides_m
+        return edges._replace(
+            sides_m=[now if abs(now - last) <= SAME_EDGE_M else math.nan for now, last in pairs]
+        )
 
 
 def _carried(camera: int, evidence: CameraEvidence, motion: EgoMotion) -> Overlay:

@@ -40,7 +40,7 @@ class GridBuilder:
 
     def add_measured(self, rays: Readings, overlay: Overlay | None) -> None:
         """Add the map, with one camera's mask. That only labels ground that was measured as free."""
-        self._add(np.array([rays.begin_m, rays.clear_m, rays.range_m, rays.kerb_m]), overlay)
+        self._add(np.array([rays.begin_m, rays.clear_m, rays.range_m, rays.kerb_m]), overlay, rays.held > 1)
 
     def add_flat(self, overlay: Overlay) -> None:
         self._add(_ALL_FREE, overlay)
@@ -53,7 +53,8 @@ class GridBuilder:
         rays[1] = 0
         self._add(rays, None)
 
-    def _add(self, rays: np.ndarray, overlay: Overlay | None) -> None:
+    def _add(self, rays: np.ndarray, overlay: Overlay | None, unplaced: np.ndarray | None = None) -> None:
+        """`unplaced` marks the rays whose hazard may be anywhere along a line, which is no edge."""
         layout = self._layout
         mask = None
         ends = np.empty((RAY_COUNT, 3), np.float32)
@@ -61,4 +62,6 @@ class GridBuilder:
             motion = overlay.motion
             mask = overlay.labels, overlay.layout.place, (motion.forward_m, motion.left_m, motion.yaw_rad)
         _corridor.paint(self.grid.cells, self._looked, layout.place, layout.spans, rays, mask)
+        if unplaced is not None:
+            rays[2, unplaced] = np.nan
         self._ends.append(ends[: _corridor.ends(rays, mask, layout.reach_m, layout.cell_m, ends)])

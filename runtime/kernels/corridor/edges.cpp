@@ -127,6 +127,9 @@ void measure(const std::vector<Point>& points, Edges& edges, float cell) {
   const double longest = std::max(edges.to[0] - edges.from[0], edges.to[1] - edges.from[1]);
   for (int side = 0; side < 2; ++side) {
     const bool seen = edges.to[side] - edges.from[side] >= kMinCells * cell && longest >= kMinLongestCells * cell;
+    // What runs across the way is no edge of it.
+    const auto along = [&](double u) { return std::fabs(edges.direction + 2 * edges.bend * u) <= kMaxTurnDeg * kDegree; };
+    if (!(along(0) && along(edges.to[side]))) edges.distance[side] = NAN;
     if (!(seen && count[side] >= kMinVotes && edges.distance[side] > 0)) edges.distance[side] = NAN;
   }
 }

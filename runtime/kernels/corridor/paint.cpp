@@ -137,6 +137,8 @@ std::vector<End> ends(const Rays& rays, const Overlay* overlay, float reach, flo
     if (rays.range[ray] <= std::min(run.to * (!overlay ? kUnmeasured : same ? kSame : 1), reach)) {
       run.to = rays.range[ray], run.blocked = true;
     }
+    // Beside the view and at its rim, the map has hazards but no free way to them.
+    if (!overlay && !(run.to > run.from + kEntry * cell) && rays.range[ray] <= reach) run = {0, rays.range[ray], true};
     if (run.to > run.from + kEntry * cell) found.push_back({cos * run.to, sin * run.to, float(run.blocked)});
   }
   return found;

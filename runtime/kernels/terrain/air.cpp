@@ -260,7 +260,8 @@ class Air {
       const Ends sides{end_along(index, -1, body_above ? -depth : depth), end_along(index, 1, body_above ? -depth : depth), 0};
       outline.support = std::max(std::min(sides.left, sides.right), 0.f);
       const bool sky = body_above && tangent > -kHorizonRad && sky_above(index);
-      const bool hangs = unmatched && length > kLongRad && edge.contrast() > 2 * kPlainEdge && !sky;
+      const bool far_ground = !body_above && !scan_.vehicle.flying && tangent < 0 && tangent > -kGrazingRad;  // it fades to blank
+      const bool hangs = unmatched && length > kLongRad && edge.contrast() > 2 * kPlainEdge && !sky && !far_ground;
       if (hangs && !(body_above && part_of_a_wall(edge, upper, column, row))) {
         outline.at_least = sides.nearer();
         if (body_above && outline.at_least > 0) {

@@ -29,7 +29,7 @@ class Ground {
     find_entries();
     for (int column = 0; column < view_.columns; ++column) label(column);
     for (int row = 0; row < view_.rows && view_.plane[row] > 0; ++row) bridge_stripes(row);
-    for (int column = 0; column < view_.columns; ++column) bridge_paint(column);
+    for (int column = 0; column < view_.columns; ++column) bridge_paint(column), bridge_entry(column);
     for (int column = 0; column < view_.columns; ++column) find_steps(view_.at(column, 0), 1, tops_[column], true);
     const int top = *std::max_element(tops_.begin(), tops_.end());
     for (int row = 0; row < top; ++row) find_steps(row, view_.rows, view_.columns, false);
@@ -184,7 +184,7 @@ class Ground {
     const int strip = int(scan_.strips.width / (scan_.camera.focal * view_.column_rad())) + 1;  // in columns
     for (int column = 0, last = -1; column < view_.columns; ++column) {
       const int right = view_.at(column, row), left = view_.at(last, row), from = last;
-      if (cells_[right] == Panorama::kUnmatched || (cells_[right] > 0 && scan_.strips.blank(scan_.strips.texture_at(view_.pixels[right])))) continue;
+      if (cells_[right] == Panorama::kUnmatched || (cells_[right] > 0 && blank(right))) continue;
       last = labels_[right] == kGround ? column : -1;
       if (from < 0 || last < 0 || column - from < 2 || (column - from) * view_.column_rad() * ranges_[right] > kPaintM / 2) continue;
       const int middle = (from + column) / 2;
@@ -207,13 +207,15 @@ class Ground {
   void bridge_paint(int column) {
     for (int row = 0, last = -1; row < tops_[column]; ++row) {
       const int far = view_.at(column, row), near = view_.at(column, last), from = last;
-      if (labels_[far] == kUnknown) continue;
+      if (labels_[far] == kUnknown || (labels_[far] != kGround && blank(far))) continue;
       last = labels_[far] == kGround ? row : -1;
       if (from < 0 || last < 0 || row - from <= kBlurRows + 1) continue;
       const float error = kDoubtSigmas * noise(far) * height_per_px(cells_[far]);
       if (ranges_[far] - ranges_[near] > kPaintM || std::fabs(heights_[far] - heights_[near]) > step_ + error) continue;
       const int middle = (from + row) / 2;
-      if (!is_paint(colour(column, middle), colour(column, from - kEchoRows), colour(column, row + kEchoRows))) continue;
+      const Colour beyond = colour(column, row + kEchoRows);
+      const bool before = from >= kEchoRows && cells_[near - kEchoRows] != Panorama::kOutOfView;
+      if (!is_paint(colour(column, middle), before ? colour(column, from - kEchoRows) : beyond, beyond)) continue;
       if (rim(column, middle, 1) > kGround || rim(column, middle, -1) > kGround) continue;
       for (int at = from + 1; at < row; ++at) {
         const int cell = view_.at(column, at);
@@ -222,6 +224,28 @@ class Ground {
       }
     }
   }
+
+  // The same for paint whose near side has passed under the view.
+  void bridge_entry(int column) {
+    const int first = view_.at(column, 0);
+    int from = 0;
+    while (from < view_.rows && cells_[first + from] == Panorama::kOutOfView) ++from;
+    int row = from;
+    while (row < tops_[column] && (labels_[first + row] == kUnknown || blank(first + row))) ++row;
+    if (row >= tops_[column] || row - from <= kBlurRows + 1 || labels_[first + row] != kGround) return;
+    const float level = heights_[first + row];
+    if (ranges_[first + row] - scan_.columns[column].entry > kPaintM || std::fabs(level - entries_[column]) > step_) return;
+    const Colour beyond = colour(column, row + kEchoRows);
+    const bool unmatched = std::count(&labels_[first + from], &labels_[first + row], kUnknown) > kBlurRows + 1;
+    if (!unmatched || !is_paint(colour(column, (from + row) / 2), beyond, beyond)) return;
+    for (int at = from; at < row; ++at) {
+      cells_[first + at] = view_.plane[at] * height_ / (height_ - level);
+      place_cell(first + at, at), labels_[first + at] = kGround;
+    }
+    scan_.columns[column].paint = ranges_[first + row];
+  }
+
+  bool blank(int cell) const { return scan_.strips.blank(scan_.strips.texture_at(view_.pixels[cell])); }
 
   // What lies at one end of a gap's row.
   Label rim(int column, int row, int side) const {

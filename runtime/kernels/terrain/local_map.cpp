@@ -96,6 +96,7 @@ void LocalMap::walk(const Query& query, Vector from, Vector direction, float lim
       const GroundMemory::Cell cell = memory_.at(pose_, point);
       const bool driven = now_ - cell.driven < kDrivenS;
       if (footing == kGap && now_ - cell.measured > kBridgeS) break;
+      if (footing == kPaint && !cell.known()) break;
       const bool remembered = driven || (excused > 0 && begin == INFINITY && cell.measured > -kFar);
       if (footing == kNotInView && length >= excused && !remembered) break;
       const bool seen = driven || ((cell.known() || footing == kFree) && cell.headroom);

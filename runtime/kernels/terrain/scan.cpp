@@ -59,7 +59,7 @@ Footing Scan::footing(int index, float range) const {
   }
   if (range < column.entry) return kNotInView;
   for (const Column::Stretch& stretch : column.measured) {
-    if (range <= stretch.to) return range >= stretch.from ? kFree : kGap;
+    if (range <= stretch.to) return range < stretch.from ? kGap : range < column.paint ? kPaint : kFree;
   }
   return range > column.end ? kBlocked : kGap;
 }

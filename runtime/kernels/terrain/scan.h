@@ -11,6 +11,7 @@ enum Footing {
   kGap,      // nothing was measured here, but nothing large can be hiding
   kBlocked,  // nothing from here on counts
   kVeiled,   // the ground is sound, but the space above it was not seen to be empty
+  kPaint,    // blank paint that runs under the view; only what was measured earlier tells that it is level
   kFree,
 };
 
@@ -20,6 +21,7 @@ struct Column {
     float from, to;
   };
   float entry = kFar;             // the ground comes into view; for a drone, matching begins
+  float paint = 0;                // from the entry to here lies blank paint
   float exit = kFar;              // and leaves it again, at the side of the image
   std::vector<Stretch> measured;  // no step can be hiding here
   float end = kFar;               // nothing from here on counts, whatever was seen earlier

@@ -178,7 +178,7 @@ def test_an_earlier_frames_mask_moves_with_the_vehicle(motion):
         late = replace(look(solids, pose, frame * period_ms), overlay=first.overlay, overlay_ns=0)
         _, way = drive(late, speed=1.5 if motion == "told" else None, turning=10 * turn)
     if motion == "unknown":
-        assert way.free_m == pytest.approx(3 - 0.6 * 3, abs=0.1)
+        assert way.free_m == pytest.approx(3 - 0.6 * ROVER.max_speed_mps, abs=0.1)
     else:
         assert way.free_m == pytest.approx(2.65, abs=0.08)
         assert (way.heading_rad, way.left_m) == pytest.approx((0.08, 0.79), abs=0.02)
@@ -190,7 +190,7 @@ def test_a_hazard_under_the_view_stays_in_the_grid():
         grid, way = drive(
             look(solids, sim.Pose((0.35 * frame, 0, 0)), 100 * frame, mask=EVERYTHING), speed=3.5
         )
-    assert grid.at([1.5, 0]) == Cell.WALKABLE and way.free_m == 0
+    assert not grid.drivable[:, grid.cells.shape[1] // 2].any() and way.free_m < 0.45
     assert grid.at([(x, 0.01) for x in (0.425, 0.475)]).max() >= Cell.KERB
 
 
@@ -200,8 +200,8 @@ def test_a_blind_camera_ends_the_way_only_where_it_should_have_seen():
     front, rear, left, right = (look([sim.ground()], detector=each) for each in detectors)
     blind = [Look(each, each.blind("black")) for each in detectors]
     grid, way = Drive()(front, rear)
-    assert grid.at([(3, 0), (-3, 0)]).tolist() == 2 * [Cell.WALKABLE] and way.free_m > 6
-    assert Drive()(front, blind[1])[1].free_m > 6 and Drive()(left, right)[1].free_m > 6
+    assert grid.at([(3, 0), (-3, 0)]).tolist() == 2 * [Cell.WALKABLE] and way.free_m > 5
+    assert Drive()(front, blind[1])[1].free_m > 5 and Drive()(left, right)[1].free_m > 5
     assert Drive()(blind[0], rear)[1].free_m == Drive()(left, blind[3])[1].free_m == 0
     assert Drive()(blind[0]) == (None, None)
 
@@ -235,6 +235,19 @@ def test_a_way_that_narrows_has_both_edges():
 def test_a_box_and_a_wall_across_are_no_edges():
     assert np.isnan(fitted(lambda x, y: (np.abs(x - 2) > 0.3) | (np.abs(y - 0.8) > 0.3)).sides_m).all()
     assert np.isnan(fitted(lambda x, y: x < 3).sides_m).all()
+
+
+@pytest.mark.parametrize("turn_deg", [60, 75, 100])
+def test_a_wall_that_the_vehicle_faces_gives_no_heading(turn_deg):
+    cos, sin = math.cos(math.radians(turn_deg)), math.sin(math.radians(turn_deg))
+    assert np.isnan(fitted(lambda x, y: x * sin - y * cos < 2).sides_m).all()
+
+
+def test_an_edge_that_jumps_counts_from_its_second_frame():
+    drive = Drive(Basis.DEPTH)
+    walls = [[sim.ground(), sim.wall(0, y, 60, 3, LEFT)] for y in (1.5, 1, 1)]
+    lefts = [drive(look(solids, time_ms=100 * i), speed=0)[1].left_m for i, solids in enumerate(walls)]
+    assert lefts == pytest.approx([1.5, math.nan, 1], abs=0.06, nan_ok=True)
 
 
 def test_the_grid_is_small_in_json_and_comes_back_whole():

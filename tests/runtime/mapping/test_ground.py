@@ -117,11 +117,17 @@ def test_the_vehicles_step_and_height_decide_what_blocks_it():
     assert read(beam, detector=rover(height_m=1.1)).sectors.range_m[AHEAD] == pytest.approx(2, rel=0.05)
 
 
-@pytest.mark.parametrize(("range_m", "height_m"), [(1, 0.3), (1, 3), (3, 0.3), (4, 0.2), (5.9, 3)])
+@pytest.mark.parametrize(("range_m", "height_m"), [(1, 0.3), (1, 3), (3, 0.3), (5.9, 3)])
 def test_a_blank_wall_is_never_clear(range_m, height_m):
     sectors = read([*LEVEL, sim.wall(range_m, 0, height=height_m, material=sim.blank())]).sectors
     assert (sectors.state[PATH] == "obstacle").all()
     assert (sectors.clear_m[PATH] < 1.05 * range_m).all()
+
+
+def test_the_way_ends_before_a_far_blank_wall_that_is_too_low_to_tell_from_paint():
+    assert (
+        read([*LEVEL, sim.wall(4, 0, height=0.2, material=sim.blank())]).sectors.clear_m[PATH] < 4.2
+    ).all()
 
 
 def test_an_obstacle_before_the_first_ground_in_view_ends_the_way_at_its_range():
@@ -135,9 +141,17 @@ def test_something_too_near_to_match_is_an_obstacle():
     assert not sectors.clear_m[AHEAD - 3 : AHEAD].any()
 
 
-@pytest.mark.parametrize(
-    "solids", [[sim.ground(material=sim.blank())], [*LEVEL, sim.wall(0.7, 0)], [sim.ground(-2)]]
-)
+@pytest.mark.parametrize("range_m", [0.5, 0.7])
+def test_with_no_ground_in_view_a_wall_is_placed_from_the_mount(range_m):
+    result = read([*LEVEL, sim.wall(range_m, 0)])
+    assert result.faults == ("no_ground",) and result.way.free_m == 0
+    assert (result.sectors.state[PATH] == "obstacle").all()
+    assert result.sectors.range_m[AHEAD] == pytest.approx(
+        max(range_m, 0.6), abs=0.05
+    )  # 0.6 is too near to match
+
+
+@pytest.mark.parametrize("solids", [[sim.ground(material=sim.blank())], [sim.ground(-2)]])
 def test_without_credible_ground_nothing_is_known(solids):
     result = read(solids)
     assert result.faults == ("no_ground",)

@@ -39,7 +39,8 @@ def test_a_low_box_under_the_view_is_held_until_the_vehicle_backs_off_and_sees_i
     assert sectors.range_m[AHEAD] == pytest.approx(0.5, abs=0.06)
     assert sectors.clear_m[AHEAD] <= sectors.range_m[AHEAD]
     assert drive.go(LOW_BOX, 0, 15).range_m[AHEAD] == pytest.approx(sectors.range_m[AHEAD], abs=0.005)
-    assert drive.go(LEVEL, -0.1, 6).clear_m[AHEAD - 3 : AHEAD + 4].min() > 2
+    drive.go(LEVEL, -0.1, 6)
+    assert drive.go(LEVEL, 0, 4).clear_m[AHEAD - 3 : AHEAD + 4].min() > 2
 
 
 @pytest.mark.parametrize("tells", [True, False])
@@ -70,7 +71,7 @@ def test_a_post_that_was_passed_is_beside_the_vehicle_and_then_forgotten():
     assert np.nanmin(drive.go(solids, 0.15, 10).range_m[AHEAD - 20 : AHEAD - 15]) == pytest.approx(
         0.5, abs=0.1
     )
-    assert np.isnan(drive.go(solids, 0.25, 10).range_m[: AHEAD - 10]).all()
+    assert np.isnan(drive.go(solids, 0.25, 12).range_m[: AHEAD - 10]).all()
 
 
 def test_a_blind_camera_keeps_the_hazards_and_frees_nothing():
