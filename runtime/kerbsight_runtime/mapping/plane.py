@@ -82,7 +82,7 @@ def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Moun
 def mount_error_m(rig: StereoRig, pose: Mount, mount: Mount, entry_m: float, vehicle: Vehicle) -> float:
     """How much lower the fitted ground lies than the mount says; 0 if a slope or a small step explains it.
 
-    A slope that begins under the view, which is `entry_m` from the camera, meets the vehicle's own ground there.
+    A slope that begins under the view, `entry_m` from the camera, meets the vehicle's own ground there.
     """
     error_m = pose.position_m[2] - mount.position_m[2]
     tilt_rad = pose.pitch_down_rad - mount.pitch_down_rad
@@ -120,7 +120,9 @@ def _own_level(ratios: np.ndarray, height_m: np.ndarray, prior: Mount) -> float:
     own = np.abs(heights_m - prior.position_m[2]) < 0.4 * abs(height_m - prior.position_m[2])
     if np.count_nonzero(own) < 4 or abs(height_m - prior.position_m[2]) < MIN_LEVEL_M:
         return 1.0
-    return float(np.median(ratios[own]))
+    # So few samples, at the rim of a step, tell the height no better than the mount does.
+    bounds_m = prior.position_m[2] * (1 + MOUNT_HEIGHT_SHARE * np.array([-1, 1]))
+    return float(height_m / np.clip(np.median(heights_m[own]), *bounds_m))
 
 
 def _credible(planes: np.ndarray, rig: StereoRig, prior: Mount | None) -> np.ndarray:

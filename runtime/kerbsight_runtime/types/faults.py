@@ -148,7 +148,7 @@ NO_GROUND = define(
 )
 WRONG_MOUNT = define(
     "wrong_mount",
-    "The ground is not where the mount says: a step lies under the view, or the mount or the baseline is wrong",
+    "The ground is not where the mount says: a step lies under the view, or the mount or baseline is wrong",
     "move the vehicle back from any kerb; then measure the camera's height, and check the calibration",
     FaultKind.NO_GROUND,
 )

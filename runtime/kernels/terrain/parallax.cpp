@@ -47,12 +47,14 @@ class Sweep {
     for (const Outline& outline : outlines) {
       if (outline.at_least == kFar && (outline.support > outline.measured * (1 - 2 * kSameShare) || harmless(outline))) continue;
       Ranges left = ~Ranges(0);
-      int tests = 0;
+      Ranges once = 0, twice = 0;  // those that were in view and matched, and not merely not ruled out
       float baseline = 0;
       for (const Earlier& each : earlier_) {
-        const Ranges fitting = sweep(outline, each, left);
+        Ranges matched = 0;
+        const Ranges fitting = sweep(outline, each, left, matched);
         if (!fitting) break;  // it was hidden then, or has moved
-        left = fitting, baseline = each.baseline, ++tests;
+        left = fitting, baseline = each.baseline;
+        twice |= once & matched, once |= matched;
       }
       const float nearest = ranges_[__builtin_ctzll(left)], farthest = ranges_[kBits - __builtin_clzll(left)];
       const bool apart = farthest < outline.measured * (1 - 2 * kSameShare) && farthest < kFar;
@@ -60,7 +62,7 @@ class Sweep {
       const bool held_up = outline.support < kPlacedRatio * farthest;
       // A suspect must be on the map before it leaves the view, however roughly.
       const float ratio = suspect[outline.edge] && farthest < scan_.camera.reach ? kPlacedRatio * kPlacedRatio : kPlacedRatio;
-      if (tests >= 2 && apart && held_up && farthest < ratio * nearest) placed[outline.edge] = {nearest, farthest};
+      if ((left & twice) && apart && held_up && farthest < ratio * nearest) placed[outline.edge] = {nearest, farthest};
       if (!suspect[outline.edge]) continue;
       const Vector ray = this->ray(outline.edge);
       // Far things flicker in and out of the matcher's reach along the horizon.
@@ -177,7 +179,7 @@ class Sweep {
   }
 
   // Those of the candidates at which the earlier frame has this outline.
-  Ranges sweep(const Outline& outline, const Earlier& earlier, Ranges candidates) const {
+  Ranges sweep(const Outline& outline, const Earlier& earlier, Ranges candidates, Ranges& matched) const {
     const Edge& edge = scan_.strips.edges[outline.edge];
     const Colour colour = outline.body_above ? edge.above : edge.below;
     const Line lower = line(outline.edge, earlier), upper = line(outline.upper < 0 ? outline.edge : outline.upper, earlier);
@@ -187,7 +189,7 @@ class Sweep {
       const float near = ranges_[k], far = ranges_[k + 1];
       const float off = miss(earlier, lower.at(near), lower.at(far), colour, outline.body_above, edge.contrast());
       if (std::fabs(off) > earlier.tolerance) continue;
-      alone |= Ranges(1) << k;
+      alone |= Ranges(1) << k, matched |= Ranges(!std::isnan(off)) << k;
       if (outline.upper < 0) continue;
       // A wrong pitch moves both edges of a band alike, so its thickness is known better than its place.
       const float other = miss(earlier, upper.at(near), upper.at(far), colour, false, edge.contrast());

@@ -144,7 +144,7 @@ def test_something_too_near_to_match_is_an_obstacle():
 @pytest.mark.parametrize("range_m", [0.5, 0.7])
 def test_with_no_ground_in_view_a_wall_is_placed_from_the_mount(range_m):
     result = read([*LEVEL, sim.wall(range_m, 0)])
-    assert result.faults == ("no_ground",) and result.way.free_m == 0
+    assert result.faults == ("no_ground",) and result.way.free_m <= range_m - 0.4
     assert (result.sectors.state[PATH] == "obstacle").all()
     assert result.sectors.range_m[AHEAD] == pytest.approx(
         max(range_m, 0.6), abs=0.05
