@@ -8,9 +8,9 @@ from kerbsight_export.datasets import open_dataset
 from kerbsight_export.metrics.stereo import d1_errors
 from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.stereo.confirm import confirm
-from kerbsight_runtime.stereo.confirm_surfaces import confirm_with_surfaces
 
 SHAPE, SHIFT = (120, 240), 8
+confirm_with_surfaces = partial(confirm, surfaces=True)
 
 
 def noise(seed, deviation, blur_px=0.0):
@@ -118,6 +118,39 @@ def test_the_blocks_of_a_compressed_blank_view_confirm_nothing(quality, deviatio
 def test_views_smaller_than_a_window_confirm_nothing(shape):
     view = grey(WALL)[: shape[0], : shape[1]].copy()
     assert not confirm_with_surfaces(view, view, np.zeros(shape, np.float32))[0].any()
+
+
+@pytest.mark.parametrize("shape", [(5, 9), (33, 32), (47, 131), SHAPE])
+def test_the_correlation_is_that_of_opencvs_filters(shape):
+    def detail(view):
+        image = cv2.GaussianBlur(view.astype(np.float32), (3, 3), 0.6)
+        return image - cv2.blur(image, (9, 1))
+
+    left, right = (grey(x)[: shape[0], : shape[1]] for x in (WALL, WALL_RIGHT + noise(1, 15)))
+    y, x = np.indices(shape, np.float32)
+    pixels = SHIFT + np.rint(4 * np.sin(y / 7 + x / 50)) / 4
+    first, second = detail(left), cv2.remap(detail(right), x - pixels, y, cv2.INTER_LINEAR)
+    energies = [cv2.blur(each * each, (9, 9)) + 1 for each in (first, second)]
+    expected = cv2.blur(first * second, (9, 9)) / np.sqrt(energies[0] * energies[1])
+    np.testing.assert_allclose(confirm(left, right, pixels)[1], 255 * expected.clip(0, 1), atol=1.01)
+
+
+def test_patches_are_kept_by_their_whole_area():
+    blots = noise(8, 1, 3) > 0.6
+    left = WALL * blots
+    valid = checked(confirm, left, np.roll(left, -SHIFT, 1))
+    areas = cv2.connectedComponentsWithStats(valid.view(np.uint8), connectivity=4)[2][1:, cv2.CC_STAT_AREA]
+    assert len(areas) > 5 and 200 <= areas.min() < 260
+
+
+def test_any_size_and_any_disparity_can_be_checked():
+    rng = np.random.default_rng(0)
+    for height in range(1, SHAPE[0]):
+        view = grey(WALL)[:height, : rng.integers(1, 80)]
+        pixels = rng.choice(np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30]), view.shape)
+        assert not confirm_with_surfaces(view, view, pixels)[0].any()
+    with pytest.raises(ValueError, match="do not fit"):
+        confirm(view, view[1:], pixels)
 
 
 def test_on_real_roads_most_right_answers_are_kept_and_few_wrong_ones(data):

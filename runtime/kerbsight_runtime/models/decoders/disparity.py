@@ -15,7 +15,7 @@ from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
 from kerbsight_runtime.models.decoders.resample import to_image
-from kerbsight_runtime.stereo.confirm_surfaces import confirm_with_surfaces
+from kerbsight_runtime.stereo.confirm import confirm
 from kerbsight_runtime.types.results import Disparity
 
 
@@ -38,14 +38,13 @@ def disparity(
         raise InputError("the disparity is negative nearly everywhere; change the sign of options.scale")
     limit = math.ceil(max_disparity * to_pixels)
     valid = (pixels >= 0) & (pixels < limit)
-    pixels = np.maximum(pixels, 0)
-    confirmed, correlation = confirm_with_surfaces(
-        to_grey(context.images[0]), to_grey(context.images[1]), pixels
-    )
+    np.maximum(pixels, 0, out=pixels)
+    left, right = map(to_grey, context.images)
+    confirmed, correlation = confirm(left, right, pixels, surfaces=True)
     valid &= confirmed
     if rest:
         valid &= to_image(rest[0], placement) >= min_confidence
-    return Disparity(pixels, valid, (np.clip(correlation, 0, 1) * valid * 255).astype(np.uint8), limit)
+    return Disparity(pixels, valid, correlation * valid, limit)
 
 
 def _first_plane(output: np.ndarray, channels_last: bool, context: DecodeContext) -> np.ndarray:
