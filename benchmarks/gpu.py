@@ -2,8 +2,8 @@
 
     python benchmarks/gpu.py [MODEL.onnx ...] [--rounds N] [--json]
 
-Without models it exports YOLOX-nano from KERBSIGHT_DATA. docs/gpu.md gives the method. On an H100, the exit
-status is 3 if a target is missed.
+Without models it exports YOLOX-nano from KERBSIGHT_DATA. Without that, stereo is timed on a rendered street.
+docs/gpu.md gives the method. On an H100, the exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 import kerbsight as ks
@@ -28,11 +29,14 @@ from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.cuda.stream import Stream
 from kerbsight_runtime.cuda.transfer import to_device
 from kerbsight_runtime.models.runners import BACKENDS, chosen_backend
+from kerbsight_runtime.sim.trials import FAMILIES
 from kerbsight_runtime.stereo.cuda_matcher import CudaMatcher
 
 RANGE = 128
 H100_TARGETS_MS = {"kernels_ms": 0.5, "with_transfers_ms": 1.0}
 CPU_ROUNDS = 10
+KITTI_SIZE = (1242, 375)
+NO_DATA = "not run: KERBSIGHT_DATA is not set"
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -59,7 +63,15 @@ def queued_ms(stream: Stream, queue: Callable[[], object], rounds: int) -> float
     return median_ms(batch, rounds // runs) / runs
 
 
+def street(data: Path | None) -> Pair:
+    if data:
+        return read_pair(*(list_images(data / "kitti2015" / side)[0] for side in ("image_2", "image_3")))
+    shot = FAMILIES["obstacles"](0).render()
+    return cv2.resize(shot.left, KITTI_SIZE), cv2.resize(shot.right, KITTI_SIZE)
+
+
 def stereo(pair: Pair, rounds: int) -> dict:
+    """The default matcher, which is the one that `run` uses."""
     on_gpu, on_cpu = (ks.StereoMatcher(RANGE, backend=backend) for backend in ("cuda", "cpu"))
     ours, theirs, bare = on_gpu(*pair), on_cpu(*pair), CudaMatcher(RANGE)
     bare(*(resident := [to_device(view) for view in pair]))
@@ -77,7 +89,7 @@ def stereo(pair: Pair, rounds: int) -> dict:
 def profile(matcher: CudaMatcher, rounds: int) -> dict[str, float]:
     """What each kernel adds to a graph of those before it. Alone, some would find their work done.
 
-    The networks' layers are left out.
+    The edge network's layers are left out.
     """
     workspace, stream = matcher.workspace, matcher.stream
     assert workspace
@@ -130,16 +142,16 @@ def yolox(data: Path, folder: Path) -> list[Path]:
     return list(paths.values())
 
 
-def measure(data: Path, pair: Pair, models: list[Path], rounds: int) -> dict:
+def measure(data: Path | None, pair: Pair, models: list[Path], rounds: int) -> dict:
     report = {"version": 1, "gpu": asdict(the_gpu().info) | {"adapter": the_gpu().adapter}}
+    report["pair"] = "KITTI" if data else "rendered"
     report["stereo"] = matching = stereo(pair, rounds)
-    report["rectification"] = rectification(data / "sequences/euroc/mav0", rounds)
-    report |= {path.name: model(path, pair, rounds) for path in models}
+    report["rectification"] = rectification(data / "sequences/euroc/mav0", rounds) if data else NO_DATA
+    report |= {path.name: model(path, pair, rounds) for path in models} or {"models": NO_DATA}
     targets = H100_TARGETS_MS if "H100" in the_gpu().info.name else {}
     missed = [f"stereo {name} is over {limit}" for name, limit in targets.items() if matching[name] > limit]
-    missed += [
-        f"{x} differs from the CPU's" for x in ("stereo", "rectification") if not report[x]["same_bits"]
-    ]
+    compared = ("stereo", "rectification") if data else ("stereo",)
+    missed += [f"{name} differs from the CPU's" for name in compared if not report[name]["same_bits"]]
     return report | {"targets": targets or "none for this GPU", "missed": missed}
 
 
@@ -159,12 +171,10 @@ def main() -> int:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     the_gpu()
-    if "KERBSIGHT_DATA" not in os.environ:
-        raise ks.InputError("KERBSIGHT_DATA does not name the folder of test data")
-    data = Path(os.environ["KERBSIGHT_DATA"])
-    pair = read_pair(*(list_images(data / "kitti2015" / side)[0] for side in ("image_2", "image_3")))
+    data = Path(folder) if (folder := os.environ.get("KERBSIGHT_DATA")) else None
     with tempfile.TemporaryDirectory() as scratch:
-        report = measure(data, pair, options.models or yolox(data, Path(scratch)), max(options.rounds, 1))
+        models = options.models or (yolox(data, Path(scratch)) if data else [])
+        report = measure(data, street(data), models, max(options.rounds, 1))
     if options.json:
         print(json.dumps(report))
     else:

@@ -151,3 +151,12 @@ def test_the_benchmark_measures_every_path(bench, data, tmp_path, capsys):
     assert report["model.onnx"].keys() == {"tensorrt_ms", "engine_alone_ms", "cuda", "cpu_ms"}
     benchmark["show"](report)
     assert "search_across" in capsys.readouterr().out
+
+
+def test_without_data_the_benchmark_names_what_it_leaves_out(simulated):
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu.py"))
+    pair = benchmark["street"](None)
+    assert pair[0].shape[:2] == (375, 1242)
+    report = benchmark["measure"](None, [view[-24:, :160] for view in pair], [], rounds=1)
+    assert report["missed"] == [] and report["pair"] == "rendered"
+    assert report["rectification"] == report["models"] == "not run: KERBSIGHT_DATA is not set"
