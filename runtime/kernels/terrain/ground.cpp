@@ -238,6 +238,8 @@ class Ground {
       const float from = near.z(height_), rise = far.z(height_) - from;
       const float before = slope(window(i - blur - 2 * size), near) * run, after = slope(far, window(i + blur + size)) * run;
       float excess = std::fabs(jump - std::clamp(jump, std::min({before, after, 0.f}), std::max({before, after, 0.f})));
+      // The matcher terraces ground that falls away, so a drop in it must stand out by that fall too.
+      if (upwards && jump < 0 && before < 0) excess -= std::clamp(-slope(far, window(i + blur + 3 * size)) * run, 0.f, -jump / 2);
       const float apart = std::fabs(ranges_[first + line_[std::min(i + blur, count - 1)] * stride] -
                                     ranges_[first + line_[std::max(i - blur - 1, 0)] * stride]);
       const float across = upwards ? 0 : run * view_.column_rad() * ranges_[first + line_[i] * stride];
@@ -279,7 +281,26 @@ class Ground {
         if (!alike) break;
       }
     }
-    return found >= wanted;
+    return found >= wanted && (marked_width(column, row) + kBlurColumns) * ranges_[cell] * view_.column_rad() >= kWheelSteps * step_;
+  }
+
+  // The columns around this one that have a step the same way.
+  int marked_width(int column, int row) const {
+    const float height = steps_[view_.at(column, row)].height;
+    int width = 1;
+    for (int side : {-1, 1}) {
+      for (int other = column + side, missed = 0; missed <= kBlurColumns; other += side) {
+        if (other < 0 || other >= view_.columns || cells_[view_.at(other, row)] == Panorama::kOutOfView) return view_.columns;
+        const int spread = kBlurRows * (std::abs(other - column) + 1);
+        bool marked = false;
+        for (int near = std::max(row - spread, 0); near <= std::min(row + spread, view_.rows - 1); ++near) {
+          marked |= steps_[view_.at(other, near)].height * height > 0 || labels_[view_.at(other, near)] == (height > 0 ? kAbove : kBelow);
+        }
+        missed = marked ? 0 : missed + 1, width += marked;
+        if (width > kEchoRows) return view_.columns;
+      }
+    }
+    return width;
   }
 
   // Gives the row of the last ground, or -1 if there is none.
