@@ -22,6 +22,7 @@ from kerbsight_models.stereo_data.scoring import score_pairs
 from kerbsight_models.stereo_data.sources import Pairs, PairSource
 from kerbsight_models.training.result import load_result
 from kerbsight_runtime.base.progress import silent
+from kerbsight_runtime.types.results import NOISE_UNIT_PX
 from scene import FIGURES, run_family
 from targets import judged, print_targets
 
@@ -57,15 +58,18 @@ def blank_views(size: tuple[int, int]) -> Iterator[list[np.ndarray]]:
 
 
 def report_kitti(model: ks.Model, folder: Path) -> None:
-    counted = []
+    counted, errors_px = [], []
     for sample in open_dataset(folder, "stereo").samples:
         views, truth = sample.read()
         answer = model(*views)
         masks = answer.valid, np.abs(answer.pixels - truth) <= 1, d1_errors(answer.pixels, truth)
         counted.append(np.stack(masks)[:, np.isfinite(truth)])
+        errors_px.append(np.abs(answer.pixels - truth)[answer.valid & np.isfinite(truth)])
     valid, close, wrong = np.hstack(counted)
     blank = sum(int(model(*pair).valid.sum()) for pair in blank_views(truth.shape[::-1]))
     print(f"  {folder.name}: {close.mean():.1%} of pixels are within 1 px, and {valid.mean():.1%} valid")
+    stated_px, error_px = NOISE_UNIT_PX * answer.noise.mean(), np.quantile(np.hstack(errors_px), 0.68)
+    print(f"  noise: {stated_px:.2f} px is stated, and 68% of valid pixels are within {error_px:.2f}")
     rows = [
         ("  D1, %", 100 * wrong.mean(), "<=", 7),
         ("  Kept of those within 1 px, %", 100 * valid[close].mean(), ">=", 85),

@@ -117,10 +117,10 @@ def test_metadata_that_cannot_be_followed(export, metadata, preset, message):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_stereo_networks_best_output_is_its_answer(export, tmp_path, order):
     source = stereo_network(height=96, width=160)
-    coarse = node(
-        "AveragePool", "disparity", "stage1", kernel_shape=[61, 61], pads=[30] * 4, count_include_pad=1
+    source.graph.node.extend(
+        node("AveragePool", *names, kernel_shape=shape, pads=[x // 2 for x in shape] * 2, count_include_pad=1)
+        for names, shape in [(("disparity", "rows"), [1, 61]), (("rows", "stage1"), [61, 1])]
     )
-    source.graph.node.append(coarse)
     outputs = [onnx.helper.make_tensor_value_info(x, 1, (1, 1, 96, 160)) for x in ("stage1", "disparity")]
     del source.graph.output[:]
     source.graph.output.extend(outputs[::order])

@@ -1,6 +1,7 @@
 """Percentiles, noise, what each frame is charged, and a Jetson's sensors."""
 
 import math
+import mmap
 import os
 import threading
 
@@ -226,9 +227,10 @@ def test_the_monitor_reads_tegrastats_ends_it_and_sees_a_brief_peak(tmp_path, mo
     fake_tegrastats(tmp_path, monkeypatch)
     with monitor.Monitor(Trace()) as watching:
         eventually(lambda: watching.readings)
-        block, count = np.ones(64 * 2**20, np.uint8), len(watching.resident_bytes)
-        eventually(lambda: len(watching.resident_bytes) > count + 1)
-        del block
+        with mmap.mmap(-1, 64 * 2**20) as block:  # malloc may reuse pages that are resident already
+            np.frombuffer(block, np.uint8).fill(1)
+            count = len(watching.resident_bytes)
+            eventually(lambda: len(watching.resident_bytes) > count + 1)
     assert watching.readings[0][1].power_w == 4.824 and watching.sources == {"tegrastats"}
     assert watching.peak_bytes - monitor.resident_bytes() > 55 * 2**20
     with pytest.raises(ProcessLookupError):

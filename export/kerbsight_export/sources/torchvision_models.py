@@ -29,6 +29,8 @@ class _SsdRows(torch.nn.Module):
         batch = SimpleNamespace(tensors=images, image_sizes=[tuple(images.shape[2:])])
         (anchors,) = self.ssd.anchor_generator(batch, features)
         boxes = self.ssd.box_coder.decode_single(head["bbox_regression"][0], anchors)
+        # torchvision cuts boxes at the image's edges before it suppresses any.
+        boxes = torch.minimum(boxes.relu(), boxes.new_tensor([images.shape[3], images.shape[2]] * 2))
         chances = head["cls_logits"][0].softmax(dim=1)
         background = torch.zeros_like(chances[:, :1])
         return torch.cat([boxes, background, chances[:, 1:]], dim=1)[None]

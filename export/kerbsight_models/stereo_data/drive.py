@@ -69,7 +69,7 @@ class Drive(Record):
         """Evenly spread frames, rectified and matched. Those with a fault are left out."""
         address = _address_under(data, self.source)
         rig, frames = self._open(address, data)
-        if rig.single:
+        if rig.single or rig.depth:
             raise InputError(f"{address}: has a single view, and learning disparity takes two")
         rig = rig.scaled(self.scale)
         pixels = max(width * height for width, height in (rig.size, rig.raw.size))
@@ -95,7 +95,7 @@ class Drive(Record):
         if isinstance(source, FolderSource):
             return source.rig, [partial(source.load, index) for index in range(len(source.files))]
         assert isinstance(source, Stream)
-        return source.rig, (decode for _, (_, decode) in source.frames())
+        return source.rig, (partial(_decoded_views, decode) for _, decode in source.frames())
 
     def _label(self, address: str, rig: StereoRig, frames: list[Decoder], progress: Progress) -> list[Pair]:
         front_end = FrontEnd(rig, self.max_disparity, backend="cpu")
@@ -156,6 +156,10 @@ def _recorded_frames(path: Path, setup: Setup, camera: int) -> Iterator[Decoder]
     for cycle in Replay(path, setup, cameras).cycles(SimulatedClock()):
         if frame := cycle.cameras[camera].frame:
             yield partial(_views, frame)
+
+
+def _decoded_views(decode: Callable[[], Frame]) -> Views:
+    return _views(decode())
 
 
 def _views(frame: Frame) -> Views:

@@ -141,6 +141,13 @@ def test_named_inputs_win_over_their_order():
     assert (feeds["input_left"].mean(), feeds["input_right"].mean()) == pytest.approx((1, -1))
 
 
+@pytest.mark.parametrize(("options", "units"), [({}, 38), ({"noise_px": 0.25}, 16), ({"noise_px": 9}, 255)])
+def test_a_networks_disparity_states_its_noise(options, units):
+    model = fixed_model("ess", *STEREO["ess"][:2])
+    noise = model.but(options=model.preset.options | options)(LEFT, RIGHT).noise
+    np.testing.assert_array_equal(noise, np.full((90, 192), units, np.uint8), strict=True)
+
+
 def noisy_wall(seed):
     return np.random.default_rng(seed).normal(128, 2, (90, 192)).astype(np.uint8)
 

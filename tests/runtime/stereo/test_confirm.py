@@ -136,7 +136,7 @@ def test_the_correlation_is_that_of_opencvs_filters(shape):
 
 
 def test_patches_are_kept_by_their_whole_area():
-    blots = noise(8, 1, 3) > 0.6
+    blots = noise(8, 1, 3) > 1.1
     left = WALL * blots
     valid = checked(confirm, left, np.roll(left, -SHIFT, 1))
     areas = cv2.connectedComponentsWithStats(valid.view(np.uint8), connectivity=4)[2][1:, cv2.CC_STAT_AREA]

@@ -9,14 +9,17 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.images import to_grey
 from kerbsight_runtime.models.decoders.registry import DecodeContext, decoder, expect
 from kerbsight_runtime.models.decoders.resample import to_image
 from kerbsight_runtime.stereo.confirm import confirm
-from kerbsight_runtime.types.results import Disparity
+from kerbsight_runtime.types.results import NOISE_UNIT_PX, Disparity
+
+# The check passes answers up to about a pixel off. Errors spread evenly over that have this deviation.
+CONFIRMED_NOISE_PX = 0.58
 
 
 @decoder("disparity", "stereo")
@@ -28,8 +31,12 @@ def disparity(
     channels_last: bool = False,
     max_disparity: PositiveInt = 192,
     min_confidence: float = 0.4,
+    noise_px: PositiveFloat = CONFIRMED_NOISE_PX,
 ) -> Disparity:
-    """The first channel times `scale` is disparity in the network's pixels. A second output is confidence."""
+    """The first channel times `scale` is disparity in the network's pixels. A second output is confidence.
+
+    `noise_px` is the standard deviation of a valid disparity, in the image's pixels.
+    """
     plane, *rest = (_first_plane(output, channels_last, context) for output in outputs)
     placement = context.placement
     to_pixels = placement.image[0] / placement.resized[0]
@@ -44,7 +51,8 @@ def disparity(
     valid &= confirmed
     if rest:
         valid &= to_image(rest[0], placement) >= min_confidence
-    return Disparity(pixels, valid, correlation * valid, limit)
+    noise = np.full(pixels.shape, min(math.ceil(noise_px / NOISE_UNIT_PX), 255), np.uint8)
+    return Disparity(pixels, valid, correlation * valid, limit, noise)
 
 
 def _first_plane(output: np.ndarray, channels_last: bool, context: DecodeContext) -> np.ndarray:
