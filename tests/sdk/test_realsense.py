@@ -1,19 +1,25 @@
 """`realsense://` through the real library, on its software device."""
 
+import math
 import threading
 import time
 from contextlib import closing
+from itertools import islice
 
 import cv2
 import numpy as np
 import pytest
 
+import kerbsight as ks
 from conftest import library
 from doubles import MS, eventually, textured_pair
+from kerbsight.cli import run_command
+from kerbsight_runtime import sim
 from kerbsight_runtime.base.clock import MonotonicClock
 from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.camera.depth import DepthFrontEnd
-from kerbsight_runtime.sources import depth_camera, make_source, realsense
+from kerbsight_runtime.loop import live_inputs
+from kerbsight_runtime.sources import depth_camera, discovery, make_source, realsense, v4l2_modes
 from kerbsight_runtime.sources.request import SourceRequest
 
 rs = library("pyrealsense2")
@@ -79,14 +85,17 @@ class SoftwareCamera:
         self._streams = streams
         return [device]
 
+    def depth_m(self):
+        depth_m = np.full(SIZE[::-1], 2.0)
+        depth_m[30:60, 150:180] = 1
+        return depth_m
+
     def _send(self):
         number = 0
         while not self._ending.wait(1 / 30):
             number += 1
-            depth_m = np.full(SIZE[::-1], 2.0)
-            depth_m[30:60, 150:180] = 1
             images = dict(zip(("left", "right"), textured_pair(), strict=True))
-            images["depth"] = np.rint(depth_m / self.units_m).astype(np.uint16)
+            images["depth"] = np.rint(self.depth_m() / self.units_m).astype(np.uint16)
             images["colour"] = cv2.cvtColor(textured_pair(number)[0], cv2.COLOR_GRAY2BGR)
             stamp_ms = time.time() * 1000 - AGE_MS
             for name, (sensor, profile) in self._streams.items():
@@ -169,3 +178,26 @@ def test_a_missing_mode_or_camera_is_named(camera, monkeypatch):
     camera.plugged = False
     with pytest.raises(KerbsightError, match=r"no RealSense camera is found.*plug it in"):
         opened(ADDRESS)
+
+
+def test_init_finds_the_camera_and_measures_its_mount_from_its_depth(camera, tmp_path, monkeypatch, capsys):
+    rig = ks.StereoRig.depth_camera(SIZE, 200, (127.5, 47.5))
+    mount = ks.Mount((0, 0, 0.3), math.radians(10))
+    disparity = sim.render(sim.World([sim.ground()], sim.OVERCAST_SKY), rig, mount, sim.Pose()).disparity
+    random = np.random.default_rng(0)
+    camera.depth_m = lambda: np.where(
+        disparity > 1, rig.depth_m(np.maximum(disparity + random.normal(0, 0.05, disparity.shape), 1)), 0
+    )
+    monkeypatch.setattr(realsense, "USUAL_SIZES", (SIZE,))
+    monkeypatch.setattr(live_inputs, "MIN_LIFETIME_NS", 10_000 * MS)  # for a busy machine
+    monkeypatch.setattr(discovery, "USB_DEVICES", tmp_path)
+    monkeypatch.setattr(v4l2_modes, "DEVICES", tmp_path)
+    assert run_command(["init", "--yes", "--out", str(tmp_path / "robot.yaml")]) == 0
+    out, error = capsys.readouterr()
+    assert "Found RealSense D435" in error and "top safe speed" in out
+    config = ks.Config.load(tmp_path / "robot.yaml")
+    assert config.cameras[0].source == "realsense://123"
+    assert config.cameras[0].mount.position_m[2] == pytest.approx(0.3, abs=0.01)
+    assert config.cameras[0].mount.pitch_down_deg == pytest.approx(10, abs=0.5)
+    with ks.Pipeline(config) as pipeline:
+        assert any(not scene.faults and scene.free_m > 0.5 for scene in islice(pipeline, 20))

@@ -55,7 +55,7 @@ def command(
     from kerbsight.config import CameraConfig
     from kerbsight.wizard.camera import ask_source, calibrated
     from kerbsight.wizard.mount import MountOptions
-    from kerbsight.wizard.questions import Questions
+    from kerbsight.wizard.questions import Questions, each_warning_once
     from kerbsight.wizard.steps import Options, set_up
     from kerbsight_runtime.base.yaml_file import validate
 
@@ -68,7 +68,6 @@ def command(
         "mask": mask and {"image": mask},
         **asdict(hints_of(baseline_m, resized_from, rectified)),
     }
-    camera = calibrated(questions, validate(keys, CameraConfig, "the camera"), out.parent)
     numbers = {
         "width_m": width_m,
         "length_m": length_m,
@@ -78,7 +77,9 @@ def command(
         "braking_mps2": braking_mps2,
     }
     mount = MountOptions(setback_m, camera_left_m, camera_height_m, pitch_down_deg)
-    outcome = set_up(questions, camera, Options(kind, numbers, mount, controller, port), out)
+    with each_warning_once():
+        camera = calibrated(questions, validate(keys, CameraConfig, "the camera"), out.parent)
+        outcome = set_up(questions, camera, Options(kind, numbers, mount, controller, port), out)
     if json:
         written = outcome.config.cameras[0].mount
         print_json(

@@ -128,10 +128,12 @@ def _follow(pipeline: Pipeline, limit: int | None) -> None:
 
 
 def _describe(scene: Scene) -> str:
-    from kerbsight_runtime.types.scene import AHEAD
+    from kerbsight_runtime.types.verdict import Verdict
 
-    sectors = scene.sectors
-    return f"{sectors.state[AHEAD]} ahead, {sectors.clear_m[AHEAD]:.1f} m free, {len(scene.objects)} objects"
+    verdict = Verdict(scene.speed_limit_mps, scene.stop_reason or scene.limit_reason)
+    reason = f" ({verdict.reason})" if verdict.reason else ""
+    limit = f"{verdict.word}{reason}, {scene.speed_limit_mps:.1f} m/s"
+    return f"{limit}, {scene.free_m:.1f} m free, {len(scene.objects)} objects"
 
 
 def _report(pipeline: Pipeline, json: bool) -> None:

@@ -1,7 +1,7 @@
 """What a vehicle can do with its cameras: the blind strip, how far it tells a step, and its top safe speed.
 
 None of the map's rules is repeated here. Empty, level ground is rendered through each camera and matched, its
-errors are raised to those that the camera showed on its own floor, and the map is driven over it.
+noise level is raised to the one that the camera showed on its own floor, and the map is driven over it.
 """
 
 from __future__ import annotations
@@ -11,16 +11,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
+import cv2
 import numpy as np
 
 from kerbsight.doctor.trial import Trial
 from kerbsight_runtime import sim
 from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.camera.front_end import FrontEnd
 from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.mapping.local_map import LocalMap
-from kerbsight_runtime.mapping.obstacles import ObstacleDetector
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.mapping.speed import SpeedLimiter, Way
 from kerbsight_runtime.motion.ego_motion import EgoMotion
+from kerbsight_runtime.rig import StereoRig
 from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.types.reasons import Reason
 from kerbsight_runtime.types.results import Disparity
@@ -31,7 +34,7 @@ STEP_M = 0.2  # driven in each cycle
 CYCLE_S = 0.1
 ALTITUDE_M = 2.0  # of a drone
 RESOLUTION_M = 0.01  # of the blind strip
-SENSOR = sim.Sensor(vertical_error_px=0)  # the rows are in line, as after drift correction
+NOISES_GREY = (2, 4, 6)  # of the rendered sensor; with more, the rendered ground is hardly matched
 
 Picture = tuple[Disparity, np.ndarray]  # with its left view
 
@@ -49,16 +52,12 @@ class MountedCamera:
     def of(cls, trial: Trial) -> MountedCamera | None:
         """None if it measured nothing, or a ground vehicle's has no mount and saw no ground."""
         detector = trial.detector
-        views = [(view.disparity, view.frame.left) for view in trial.measured if view.disparity]
-        if not views:
+        if trial.max_disparity is None:
             return None
-        max_disparity = views[0][0].max_disparity
         if detector.vehicle.kind == "drone":
-            return cls(detector, detector.mount or Mount(), max_disparity)
-        grounded = [scan for scan in (detector(*view) for view in views) if not scan.faults]
-        noises_px = [scan.ray_scan.columns.noise_px for scan in grounded if scan.ray_scan]
-        pose = detector.mount or (grounded[-1].pose if grounded else None)
-        return pose and cls(detector, pose, max_disparity, median(noises_px) if noises_px else None)
+            return cls(detector, detector.mount or Mount(), trial.max_disparity)
+        pose = detector.mount or next((scan.pose for scan in reversed(trial.scans) if not scan.faults), None)
+        return pose and cls(detector, pose, trial.max_disparity, _noise_px(trial.scans))
 
 
 @dataclass(frozen=True)
@@ -127,24 +126,54 @@ def _drive(vehicle: Vehicle, cameras: Sequence[MountedCamera]) -> list[Way]:
 
 
 def _empty_ground(camera: MountedCamera) -> list[Picture]:
+    """As noisy as the camera's own floor: by a noisier sensor and, past the noisiest, by the stated noise."""
     detector = camera.detector
     rig = replace(detector.rig, optics=None)
     world = sim.World([sim.ground()], sim.OVERCAST_SKY)
-    matcher = StereoMatcher(camera.max_disparity, backend="cpu")
     altitude_m = ALTITUDE_M if detector.vehicle.kind == "drone" else 0.0
+    # A depth camera's rows are in line, and it has no sensor noise of ours.
+    sensor = sim.Sensor(0, vertical_error_px=0) if rig.depth else sim.Sensor(0)
+    shots = [
+        sim.render(world, rig, camera.pose, sim.Pose((index * STEP_M, 0, altitude_m)), sensor)
+        for index in range(PICTURES)
+    ]
+    tried = []
+    for noise_grey in NOISES_GREY[: 1 if rig.depth else None]:
+        pictures = _matched(shots, rig, camera.max_disparity, noise_grey)
+        rendered_px = _noise_px([detector(*each) for each in pictures]) if camera.noise_px else None
+        if not (camera.noise_px and rendered_px):
+            return pictures
+        tried.append((camera.noise_px / rendered_px, pictures))
+        if rendered_px >= camera.noise_px:
+            return min(tried, key=lambda each: abs(math.log(each[0])))[1]
+    factor, pictures = tried[-1]
+    return [(_noisier(disparity, factor), left) for disparity, left in pictures]
+
+
+def _matched(
+    shots: Sequence[sim.Rendering], rig: StereoRig, max_disparity: int, noise_grey: float
+) -> list[Picture]:
+    front_end = FrontEnd(rig, max_disparity, backend="cpu")
+    matcher = StereoMatcher(max_disparity, backend="cpu")
+    random = np.random.default_rng(0)
     pictures = []
-    for index in range(PICTURES):
-        shot = sim.render(world, rig, camera.pose, sim.Pose((index * STEP_M, 0, altitude_m)), SENSOR, index)
-        disparity = matcher(shot.left, shot.right)
-        if camera.noise_px and (scan := detector(disparity, shot.left).ray_scan):
-            disparity = _noisier(disparity, shot.disparity, max(camera.noise_px / scan.columns.noise_px, 1))
-        pictures.append((disparity, shot.left))
+    for shot in shots:
+        left, right = (
+            cv2.add(view, noise_grey * random.standard_normal(view.shape, np.float32), dtype=cv2.CV_8U)
+            for view in (shot.left, shot.right)
+        )
+        (left, right), _ = front_end(left, right)
+        pictures.append((matcher(left, right), left))
     return pictures
 
 
-def _noisier(disparity: Disparity, truth: np.ndarray, factor: float) -> Disparity:
-    pixels = np.clip(truth + factor * (disparity.pixels - truth), 0, disparity.max_disparity - 1)
-    noise = None if disparity.noise is None else np.minimum(disparity.noise * float(factor), 255)
-    return replace(
-        disparity, pixels=pixels.astype(np.float32), noise=None if noise is None else noise.astype(np.uint8)
-    )
+def _noisier(disparity: Disparity, factor: float) -> Disparity:
+    if disparity.noise is None:
+        return disparity
+    return replace(disparity, noise=np.minimum(disparity.noise * factor, 255).astype(np.uint8))
+
+
+def _noise_px(scans: Sequence[ObstacleScan]) -> float | None:
+    """The noise that the map measured on the ground, if it saw any."""
+    noises_px = [scan.ray_scan.columns.noise_px for scan in scans if scan.ray_scan and not scan.faults]
+    return median(noises_px) if noises_px else None

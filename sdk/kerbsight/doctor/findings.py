@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, median_low
 
 from kerbsight.doctor.capability import Capability
 from kerbsight.doctor.result import CheckResult
 from kerbsight.doctor.trial import Trial
-from kerbsight_runtime.types.faults import WRONG_MOUNT, FaultKind
+from kerbsight_runtime.types.faults import NO_GROUND, WRONG_MOUNT
 
 LONG_BLIND_M = 1.0
 
@@ -17,9 +17,13 @@ def ground_finding(name: str, trial: Trial) -> CheckResult | None:
     """Whether a ground vehicle's camera finds the ground where its mount says. On a bench it need not."""
     if trial.detector.vehicle.kind != "ground" or not trial.measured:
         return None
-    if fault := trial.lasting(FaultKind.NO_GROUND):
-        detail = f"{fault}: {fault.cause}"
-        return CheckResult(name, "fail" if fault == WRONG_MOUNT else "note", detail, fault.remedy)
+    grounded = [scan.ray_scan for scan in trial.scans if scan.ray_scan and not scan.faults]
+    if 2 * len(grounded) <= len(trial.scans):
+        return CheckResult(name, "note", f"{NO_GROUND}: {NO_GROUND.cause}", NO_GROUND.remedy)
+    if error_m := median_low(scan.mount_error_m for scan in grounded):
+        where = f"{100 * abs(error_m):.0f} cm {'below' if error_m > 0 else 'above'}"
+        detail = f"{WRONG_MOUNT}: the ground lies {where} where the mount says"
+        return CheckResult(name, "fail", detail, WRONG_MOUNT.remedy)
     if trial.detector.mount is None:
         detail = "none is given, so the camera is taken to be above the middle of the vehicle"
         return CheckResult(name, "note", detail, "kerbsight init measures it")
@@ -53,6 +57,8 @@ def capability_finding(found: Capability, trials: Sequence[Trial]) -> CheckResul
 
 def _advice(found: Capability, trial: Trial) -> str | None:
     vehicle = trial.detector.vehicle
+    if not found.top_speed_mps:
+        return "it cannot drive, since it sees no further than its margin: check the floor, the light and the mount"
     if found.slow_start_m is None:
         return "it will only creep, since it never sees all the space that it needs: tilt the camera up"
     if found.top_speed_mps < vehicle.max_speed_mps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from kerbsight.pipeline.pipeline import Pipeline
 from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.metrics import Metrics
-from kerbsight_runtime.mapping.obstacles import ObstacleDetector
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.types.faults import FAULTS, LATE, Fault, FaultKind
 from kerbsight_runtime.types.protocols import Source
 from kerbsight_runtime.types.scene import Scene, View
@@ -60,6 +61,16 @@ class Trial:
     def measured(self) -> list[View]:
         """The views that have a disparity."""
         return [view for scene in self.scenes for view in scene.views[:1] if view.disparity]
+
+    @property
+    def max_disparity(self) -> int | None:
+        """That of its disparities, if it measured any."""
+        return next((view.disparity.max_disparity for view in self.measured if view.disparity), None)
+
+    @cached_property
+    def scans(self) -> list[ObstacleScan]:
+        """Of each measured view alone, without the map's memory."""
+        return [self.detector(view.disparity, view.frame.left) for view in self.measured if view.disparity]
 
     def lasting(self, kind: FaultKind) -> Fault | None:
         """A fault of this kind that most scenes have, with its last measured cause."""

@@ -36,9 +36,14 @@ SLOW_CAMERA = 1.1  # times the period that it was asked for
 STAMPS = {
     "v4l2": ("the driver's time stamp", "exposure, and whatever of readout and USB came before that stamp"),
     "csi": (
-        "the buffer's time stamp",
-        "exposure, and whatever of readout and the ISP came before that stamp",
+        "the sensor's time stamp, or else a period before the frame's arrival",
+        "whatever of exposure, readout and the ISP came before that time",
     ),
+    "realsense": (
+        "the middle of the exposure, or else a period before the frame's arrival",
+        "whatever of exposure and USB came before that time",
+    ),
+    "oak": ("the camera's time stamp", "whatever of the exposure came before that stamp"),
     "gst": ("the buffer's time stamp", "exposure, USB, and whatever else came before that stamp"),
     "rtsp": ("the arrival of the frame's packets", "exposure, the camera's encoding and the network"),
     "ros2": ("the image's header stamp", "exposure, USB, and whatever else came before that stamp"),
@@ -200,7 +205,9 @@ def _settings(pipeline: ProfiledPipeline) -> dict[str, str]:
     for index, (camera, source) in enumerate(zip(config.cameras, pipeline.sources, strict=True)):
         width, height = source.rig.scaled(camera.scale).size
         settings[f"camera {index}"] = f"{without_passwords(source.name)}, {width}x{height}"
-    if not config.stereo.model:
+    if all(source.rig.depth for source in pipeline.sources):
+        settings["stereo"] = "the camera's own depth"
+    elif not config.stereo.model:
         stereo, backend = config.stereo, pipeline.backends["stereo"]
         threads = f", threads: {pipeline.stereo_threads}" if backend == "cpu" else ""
         settings["stereo"] = (

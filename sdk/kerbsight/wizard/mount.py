@@ -114,12 +114,11 @@ def _ask_height(questions: Questions, given: MountOptions, floor: Mount | None, 
 def range_in_view_m(trial: Trial, mount: Mount) -> float | None:
     """For a camera that looks down too steeply to see its whole range, the part that it sees. Else None."""
     detector = trial.detector
-    if detector.vehicle.kind == "drone":
+    if detector.vehicle.kind == "drone" or trial.max_disparity is None:
         return None
     ranges_m = np.arange(detector.max_range_m, 0.5, -RANGE_STEP_M)
     points_m = np.outer(ranges_m, (1, 0, 0))
-    max_disparity = max(view.disparity.max_disparity for view in trial.measured if view.disparity)
-    seen = Projection(detector.rig, mount).sees(points_m, max_disparity, detector.body)
+    seen = Projection(detector.rig, mount).sees(points_m, trial.max_disparity, detector.body)
     if not seen.any() or seen[0]:
         return None
     return max(round(float(ranges_m[seen][0]) - RANGE_STEP_M, 1), 0.5)

@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from kerbsight_runtime.base.errors import InputError
 
 T = TypeVar("T")
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """The camera is opened several times, and would repeat its warnings."""
+    said = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    logger = logging.getLogger("kerbsight")
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 class Questions:

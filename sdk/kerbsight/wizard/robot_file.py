@@ -48,7 +48,7 @@ def _document(config: Config, folder: Path) -> dict[str, Any]:
         """What lies in the file's folder can move with it."""
         path = Path(name).absolute()
         inner = str(path.relative_to(folder)) if path.is_relative_to(folder) else str(path)
-        return inner if is_path(inner) and not inner.startswith("~") else f"./{inner}"
+        return inner if is_path(inner) and not inner.startswith("~") else str(path)
 
     cameras = [camera.model_dump(mode="json", exclude_defaults=True) for camera in config.cameras]
     for camera in cameras:
