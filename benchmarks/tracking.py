@@ -80,7 +80,7 @@ def peer_frames(sequence: Sequence) -> list:
     """It counts calls for time, so it gets the empty frames too."""
     import supervision as sv
 
-    found = {frame: each for frame, _, _, each in mot.frames_of(sequence.boxes, sequence.fps)}
+    found = {frame: each for frame, _, _, each in mot.frames_of(sequence.boxes.by_frame(), sequence.fps)}
     return [
         sv.Detections(found[frame].xyxy, confidence=found[frame].scores)
         if frame in found
@@ -111,7 +111,7 @@ def judge(sequence: Sequence, tracks: mot.Boxes) -> dict:
 
     name, quiet = sequence.folder.name, {"PRINT_CONFIG": False}
     with tempfile.TemporaryDirectory() as folder:
-        mot.write_tracks(Path(folder, "run", "data", f"{name}.txt"), tracks)
+        mot.write_tracks(Path(folder, "run", "data", f"{name}.txt"), [tracks])
         places = {"GT_FOLDER": str(sequence.folder.parent), "TRACKERS_FOLDER": folder, "SKIP_SPLIT_FOL": True}
         dataset = trackeval.datasets.MotChallenge2DBox(places | quiet | {"SEQ_INFO": {name: None}})
         data = dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("run", name), "pedestrian")
@@ -194,7 +194,9 @@ def speed() -> dict:
 
     total_s, count = {"kerbsight": 0.0, "bytetrack": 0.0}, 0
     for sequence in sequences():
-        mine = [(each, time_ns) for _, time_ns, _, each in mot.frames_of(sequence.boxes, sequence.fps)]
+        mine = [
+            (each, time_ns) for _, time_ns, _, each in mot.frames_of(sequence.boxes.by_frame(), sequence.fps)
+        ]
         theirs = [(each,) for each in peer_frames(sequence)]
         rounds = [
             (_seconds(Tracker(), mine), _seconds(ByteTrackTracker(frame_rate=sequence.fps).update, theirs))

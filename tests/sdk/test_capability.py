@@ -75,7 +75,7 @@ def doctor(monkeypatch, **settings):
     [
         ({}, "tells a step of 8 cm: up to", None),
         ({"kind": "drone"}, "sees obstacles: up to", None),
-        ({"max_speed_mps": 8}, "top safe speed: 3.", "held under its 8 m/s"),
+        ({"max_speed_mps": 8}, "m/s, braking at 1.5", "held under its 8 m/s"),
         ({"margin_m": 9}, "top safe speed: 0.0", "cannot drive"),
     ],
 )

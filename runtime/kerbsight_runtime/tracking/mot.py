@@ -7,24 +7,30 @@ import csv
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.base.errors import InputError
-from kerbsight_runtime.base.files import PathLike, read_text, write_bytes
+from kerbsight_runtime.base.files import PathLike, atomic_path, read_text
 from kerbsight_runtime.tracking.tracker import MAX_BOXES, Tracker, Tuning
 from kerbsight_runtime.types.results import Detections
 
-MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_BYTES = 4 * 2**30
+MAX_LINE_CHARACTERS = 2**20
 MAX_FRAME = 10**8
 MAX_PX = 10**5
 MIN_FPS, MAX_FPS = 0.01, 1000.0
 NO_SCORE = -1.0
 
+_CHUNK_ROWS = 8192
+_ROW_BYTES = 6 * 8
 _COLUMNS = "frame, id, left, top, width, height and score"
 _HEADINGS = ("frame", "id", "left|x", "top|y", "width|w", "height|h")
 
@@ -41,24 +47,88 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.frames)
 
+    def __getitem__(self, rows: slice | np.ndarray) -> Boxes:
+        return Boxes(self.frames[rows], self.ids[rows], self.xywh[rows], self.scores[rows])
+
+    @classmethod
+    def of_table(cls, table: np.ndarray) -> Boxes:
+        """From rows of frame, left, top, width, height and score."""
+        return cls(table[:, 0].astype(np.int64), np.full(len(table), -1), table[:, 1:5], table[:, 5])
+
+    @classmethod
+    def joined(cls, parts: Iterable[Boxes]) -> Boxes:
+        columns = ((x.frames, x.ids, x.xywh, x.scores) for x in (cls.of_table(np.empty((0, 6))), *parts))
+        return cls(*map(np.concatenate, zip(*columns, strict=True)))
+
+    def by_frame(self) -> Iterator[Boxes]:
+        return (self[start:stop] for start, stop in pairwise([*_run_starts(self.frames), len(self)]))
+
+
+class DetectionFile:
+    """A detection file that has been checked whole, and is then read frame by frame. Close it afterwards.
+
+    Its rows may come in any order. They wait in a temporary file, and memory holds only where each run of rows
+    with one frame lies there.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.rows = 0
+        runs = [np.empty((0, 3), np.int32)]  # frame, first row and count
+        try:
+            with ExitStack() as held:
+                self._spool = held.enter_context(tempfile.TemporaryFile())
+                for table in _tables(path):
+                    starts = _run_starts(table[:, 0])
+                    columns = table[starts, 0], self.rows + starts, np.diff(starts, append=len(table))
+                    runs.append(np.column_stack(columns).astype(np.int32))
+                    self._spool.write(table.tobytes())
+                    self.rows += len(table)
+                self._spool.flush()
+                self._runs = np.concatenate(runs)
+                self._runs = self._runs[self._runs[:, 0].argsort()]
+                self._firsts = _run_starts(self._runs[:, 0])
+                self._refuse_crowds(path)
+                held.pop_all()
+        except OSError as error:
+            raise InputError(f"{path}: cannot keep its rows in a temporary file: {error.strerror}") from error
+
+    @property
+    def frames(self) -> int:
+        """How many have rows."""
+        return len(self._firsts)
+
+    def by_frame(self) -> Iterator[Boxes]:
+        """Each frame's rows, best first. Ids in the file are passed over."""
+        for first, last in pairwise(chain(self._firsts, [len(self._runs)])):
+            data = b"".join(
+                os.pread(self._spool.fileno(), count * _ROW_BYTES, start * _ROW_BYTES)
+                for _, start, count in self._runs[first:last].tolist()
+            )
+            table = np.frombuffer(data).reshape(-1, 6)
+            yield Boxes.of_table(table[np.lexsort((*table.T[1:5], -table[:, 5]))])
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def _refuse_crowds(self, path: PathLike) -> None:
+        counts = np.add.reduceat(self._runs[:, 2], self._firsts)
+        if counts.max(initial=0) > MAX_BOXES:
+            crowded = f"frame {self._runs[self._firsts[counts.argmax()], 0]} has {counts.max():,} boxes"
+            raise InputError(f"{path}: {crowded}, which is over the limit of {MAX_BOXES:,}")
+
 
 def read_detections(path: PathLike) -> Boxes:
-    """Rows may come in any order, and each frame's are put best first. Ids in the file are passed over."""
-    table = np.fromiter((value for row in _rows(path) for value in row), float).reshape(-1, 6)
-    table = table[np.lexsort((*table.T[1:5], -table[:, 5], table[:, 0]))]
-    frames, counts = np.unique(table[:, 0], return_counts=True)
-    if counts.max(initial=0) > MAX_BOXES:
-        crowded = f"frame {frames[counts.argmax()]:.0f} has {counts.max():,} boxes"
-        raise InputError(f"{path}: {crowded}, which is over the limit of {MAX_BOXES:,}")
-    return Boxes(table[:, 0].astype(np.int64), np.full(len(table), -1), table[:, 1:5], table[:, 5])
+    """A whole file, in memory."""
+    with closing(DetectionFile(path)) as file:
+        return Boxes.joined(file.by_frame())
 
 
-def write_tracks(path: PathLike, boxes: Boxes) -> None:
-    rows = zip(
-        boxes.frames.tolist(), boxes.ids.tolist(), boxes.xywh.tolist(), boxes.scores.tolist(), strict=True
-    )
-    line = "{},{},{:.10g},{:.10g},{:.10g},{:.10g},{:.10g},-1,-1,-1\n".format
-    write_bytes(path, "".join(line(frame, id_, *xywh, score) for frame, id_, xywh, score in rows).encode())
+def write_tracks(path: PathLike, parts: Iterable[Boxes]) -> None:
+    line = "%d,%d,%.10g,%.10g,%.10g,%.10g,%.10g,-1,-1,-1\n"
+    with atomic_path(path) as temporary, temporary.open("w") as file:
+        for boxes in parts:
+            table = np.column_stack([boxes.frames, boxes.ids, boxes.xywh, boxes.scores])
+            file.write(line * len(table) % tuple(table.ravel().tolist()))
 
 
 def find_seqinfo(detections: PathLike) -> Path | None:
@@ -86,53 +156,73 @@ def read_fps(seqinfo: PathLike) -> float:
     return fps
 
 
-def frames_of(boxes: Boxes, fps: float) -> Iterator[tuple[int, int, slice, Detections]]:
+def frames_of(parts: Iterable[Boxes], fps: float) -> Iterator[tuple[int, int, Boxes, Detections]]:
     """Each frame's number, time, rows and detections. A frame without rows was dropped, and is not given.
 
     Only where none has rows for longer than a track is remembered was the view empty.
     """
-    xyxy = np.hstack([boxes.xywh[:, :2], boxes.xywh[:, :2] + boxes.xywh[:, 2:]]).astype(np.float32)
-    scores, kinds = boxes.scores.astype(np.float32), np.zeros(len(boxes), np.int64)
-    frames, starts, counts = np.unique(boxes.frames, return_index=True, return_counts=True)
-    emptied = np.flatnonzero(np.diff(frames) - 1 > Tuning.memory_s * fps) + 1
-    frames = np.insert(frames, emptied, frames[emptied] - 1)
-    starts, counts = np.insert(starts, emptied, starts[emptied]), np.insert(counts, emptied, 0)
-    for frame, start, count in zip(frames.tolist(), starts.tolist(), counts.tolist(), strict=True):
-        rows = slice(start, start + count)
-        detections = Detections(xyxy[rows], scores[rows], kinds[rows], ("object",) * count)
-        yield frame, round(frame * NS_PER_S / fps), rows, detections
+    last = math.inf
+    for own in parts:
+        number = int(own.frames[0])
+        emptied = number - last - 1 > Tuning.memory_s * fps
+        for frame, boxes in [*[(number - 1, own[:0])] * emptied, (number, own)]:
+            xyxy = np.hstack([boxes.xywh[:, :2], boxes.xywh[:, :2] + boxes.xywh[:, 2:]]).astype(np.float32)
+            kinds, names = np.zeros(len(boxes), np.int64), ("object",) * len(boxes)
+            detections = Detections(xyxy, boxes.scores.astype(np.float32), kinds, names)
+            yield frame, round(frame * NS_PER_S / fps), boxes, detections
+        last = number
 
 
-def track_boxes(
-    boxes: Boxes,
-    fps: float,
-    tracker: Tracker,
-    hidden: bool = True,
-    progress: Callable[[str, int, int], None] = lambda *_: None,
-) -> Boxes:
-    """Every detection, unchanged, with its id. With `hidden`, also the predicted boxes, without a score."""
-    ids, predicted = np.empty(len(boxes), np.int64), []
-    for frame, time_ns, rows, detections in frames_of(boxes, fps):
+def track_frames(
+    parts: Iterable[Boxes], fps: float, tracker: Tracker, hidden: bool = True
+) -> Iterator[Boxes]:
+    """Each frame's detections, unchanged, by id. With `hidden`, also the predicted boxes, without a score."""
+    for frame, time_ns, boxes, detections in frames_of(parts, fps):
         tracks = tracker(detections, time_ns)
-        ids[rows] = tracks.ids
+        ids, xywh, scores = tracks.ids, boxes.xywh, boxes.scores
         if hidden and len(tracks.hidden_ids):
-            predicted.append((np.full(len(tracks.hidden_ids), frame), tracks.hidden_ids, tracks.hidden_xyxy))
-        progress("Tracking", rows.stop, len(boxes))
-    frames, xywh, scores = boxes.frames, boxes.xywh, boxes.scores
-    if predicted:
-        more_frames, more_ids, corners = map(np.concatenate, zip(*predicted, strict=True))
-        corners[:, 2:] -= corners[:, :2]
-        frames, ids = np.concatenate([frames, more_frames]), np.concatenate([ids, more_ids])
-        xywh = np.vstack([xywh, corners.astype(float).round(2)])
-        scores = np.concatenate([scores, np.full(len(more_ids), NO_SCORE)])
-    order = np.lexsort((ids, frames))
-    return Boxes(frames[order], ids[order], xywh[order], scores[order])
+            corners = tracks.hidden_xyxy
+            predicted = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).astype(float).round(2)
+            ids, xywh = np.concatenate([ids, tracks.hidden_ids]), np.concatenate([xywh, predicted])
+            scores = np.concatenate([scores, np.full(len(predicted), NO_SCORE)])
+        order = ids.argsort()
+        yield Boxes(np.full(len(ids), frame), ids[order], xywh[order], scores[order])
+
+
+def track_boxes(boxes: Boxes, fps: float, tracker: Tracker, hidden: bool = True) -> Boxes:
+    """The same for a whole sequence in memory."""
+    return Boxes.joined(track_frames(boxes.by_frame(), fps, tracker, hidden))
+
+
+def _run_starts(frames: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(frames, prepend=-1))
+
+
+def _tables(path: PathLike) -> Iterator[np.ndarray]:
+    rows = _rows(path)
+    while chunk := list(islice(rows, _CHUNK_ROWS)):
+        yield np.array(chunk)
+
+
+def _lines(path: PathLike) -> Iterator[str]:
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+                raise InputError(f"{path}: {size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
+            while line := file.readline(MAX_LINE_CHARACTERS):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise InputError(f"{path}: a line is over the limit of {len(line):,} characters")
+                yield line
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
 
 
 def _rows(path: PathLike) -> Iterator[list[float]]:
     """Frame, left, top, width, height and score. Words may stand above the first row: titles and headings."""
     columns, words_at = 0, 0
-    for number, line in enumerate(read_text(path, MAX_FILE_BYTES).splitlines(), start=1):
+    for number, line in enumerate(_lines(path), start=1):
         try:
             if not (cells := _cells(line)):
                 continue

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -28,21 +30,30 @@ def command(
 
     if fps is not None and not mot.MIN_FPS <= fps <= mot.MAX_FPS:
         raise InputError(f"--fps must be from {mot.MIN_FPS} to {mot.MAX_FPS:g}, not {fps:g}")
-    boxes, seqinfo = mot.read_detections(detections), mot.find_seqinfo(detections)
-    if any(os.path.exists(out) and out.samefile(path) for path in (detections, seqinfo) if path):  # noqa: PTH110 (it never raises)
-        raise InputError(f"{out}: is also an input, and would be lost; write to another file")
-    fps_from = "--fps" if fps else str(seqinfo or "default")
-    fps = fps or (mot.read_fps(seqinfo) if seqinfo else DEFAULT_FPS)
-    with show_progress() as progress:
-        tracks = mot.track_boxes(boxes, fps, Tracker(), hidden, progress)
-    mot.write_tracks(out, tracks)
+    with closing(mot.DetectionFile(detections)) as file, show_progress() as progress:
+        seqinfo = mot.find_seqinfo(detections)
+        if any(os.path.exists(out) and out.samefile(path) for path in (detections, seqinfo) if path):  # noqa: PTH110 (it never raises)
+            raise InputError(f"{out}: is also an input, and would be lost; write to another file")
+        fps_from = "--fps" if fps else str(seqinfo or "default")
+        fps = fps or (mot.read_fps(seqinfo) if seqinfo else DEFAULT_FPS)
+        last_id = written = 0
+
+        def counted(frames: Iterator[mot.Boxes]) -> Iterator[mot.Boxes]:
+            nonlocal last_id, written
+            for count, boxes in enumerate(frames, 1):
+                last_id = int(boxes.ids.max(initial=last_id))
+                written += len(boxes)
+                progress("Tracking", min(count, file.frames), file.frames)
+                yield boxes
+
+        mot.write_tracks(out, counted(mot.track_frames(file.by_frame(), fps, Tracker(), hidden)))
 
     report = {
         "version": 1,
-        "frames": len(set(boxes.frames.tolist())),
-        "detections": len(boxes),
-        "tracks": int(tracks.ids.max(initial=0)),
-        "hidden_boxes": len(tracks) - len(boxes),
+        "frames": file.frames,
+        "detections": file.rows,
+        "tracks": last_id,
+        "hidden_boxes": written - file.rows,
         "fps": fps,
         "fps_from": fps_from,
         "out": str(out),

@@ -77,12 +77,15 @@ def assess(trials: Sequence[Trial]) -> Capability | None:
     cameras = [camera for camera in map(MountedCamera.of, trials) if camera]
     if not cameras:
         return None
-    return capability(cameras[0].detector.vehicle, cameras, min(trial.lifetime_s for trial in trials))
+    delay_s = min(trial.lifetime_s for trial in trials)
+    return capability(cameras[0].detector.vehicle, cameras, delay_s, max(x.free_m or 0 for x in trials))
 
 
-def capability(vehicle: Vehicle, cameras: Sequence[MountedCamera], delay_s: float) -> Capability:
-    """`delay_s` is how long a scene counts."""
-    ways = _drive(vehicle, cameras)
+def capability(
+    vehicle: Vehicle, cameras: Sequence[MountedCamera], delay_s: float, seen_m: float = 0.0
+) -> Capability:
+    """`delay_s` is how long a scene counts. `seen_m` is a free way that the cameras have really measured."""
+    ways = [replace(way, free_m=max(way.free_m, seen_m)) for way in _drive(vehicle, cameras)]
     unbounded = replace(vehicle, max_speed_mps=math.inf)
     limits_mps, reasons = zip(*(SpeedLimiter(unbounded)(way, delay_s) for way in ways), strict=True)
     slow = max((count for count, reason in enumerate(reasons, 1) if reason == Reason.NEVER_SEEN), default=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import median, median_low
+from statistics import median_low
 
 from kerbsight.doctor.capability import Capability
 from kerbsight.doctor.result import CheckResult
@@ -47,8 +47,8 @@ def capability_finding(found: Capability, trials: Sequence[Trial]) -> CheckResul
     ]
     if found.slow_start_m:
         lines.append(f"after a start: slow for {found.slow_start_m:.1f} m, past what it has not seen")
-    if len(trials) == 1 and (sound := [scene for scene in trials[0].scenes if not scene.faults]):
-        lines.append(f"in this view: {median(scene.free_m for scene in sound):.1f} m free")
+    if len(trials) == 1 and trials[0].free_m is not None:
+        lines.append(f"in this view: {trials[0].free_m:.1f} m free")
     noise = "this camera's measured noise" if found.noise_measured else "a good camera's noise"
     heading = f"straight ahead on empty, textured ground, with {noise}"
     fix = _advice(found, trials[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from statistics import median
 from typing import Any
 
 from kerbsight.config import CameraConfig, Config
@@ -56,6 +57,12 @@ class Trial:
     def lifetime_s(self) -> float:
         """How long a scene counts."""
         return max(scene.expires_ns - scene.captured_ns for scene in self.scenes) / NS_PER_S
+
+    @property
+    def free_m(self) -> float | None:
+        """The usual free way of its scenes that have no fault."""
+        ways_m = [scene.free_m for scene in self.scenes if not scene.faults]
+        return median(ways_m) if ways_m else None
 
     @property
     def measured(self) -> list[View]:

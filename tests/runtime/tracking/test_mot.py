@@ -1,3 +1,6 @@
+import tracemalloc
+from contextlib import closing
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -91,7 +94,7 @@ def test_a_missing_or_bad_frame_rate_is_never_guessed(saved, text):
 def test_mot17_keeps_every_box_and_no_row_depends_on_later_frames(data, tmp_path):
     path = data / "mot17/MOT17-09-FRCNN/det/det.txt"
     boxes, fps = mot.read_detections(path), mot.read_fps(mot.find_seqinfo(path))
-    mot.write_tracks(tmp_path / "out.txt", mot.track_boxes(boxes, fps, Tracker()))
+    mot.write_tracks(tmp_path / "out.txt", mot.track_frames(boxes.by_frame(), fps, Tracker()))
     written, given_rows = (np.loadtxt(each, delimiter=",") for each in (tmp_path / "out.txt", path))
     detected, columns = written[written[:, 6] != mot.NO_SCORE], [0, 2, 3, 4, 5, 6]
     assert sorted(detected[:, columns].tolist()) == sorted(given_rows[:, columns].tolist())
@@ -130,3 +133,30 @@ def test_mot17_identities_agree_with_its_labels(data, name, floor):
 def test_an_id_lasts_over_dropped_frames_but_not_over_a_long_emptiness(saved, later, ids):
     boxes = mot.read_detections(saved(f"1,-1,10,20,30,40,1\n{later},-1,10,20,30,40,1\n"))
     assert mot.track_boxes(boxes, 30, Tracker()).ids.tolist() == ids
+
+
+def test_rows_in_any_order_are_gathered_across_chunks(saved, monkeypatch):
+    monkeypatch.setattr(mot, "_CHUNK_ROWS", 7)
+    rows = [(frame, 10 * box, box / 10) for frame in range(0, 40, 2) for box in range(5, 0, -1)]
+    for order in (range(len(rows)), np.random.default_rng(0).permutation(len(rows))):
+        boxes = mot.read_detections(saved("".join("{},-1,{},2,3,4,{}\n".format(*rows[i]) for i in order)))
+        assert list(zip(boxes.frames, boxes.xywh[:, 0], boxes.scores, strict=True)) == rows
+
+
+def test_memory_does_not_grow_with_the_file(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(mot, "_CHUNK_ROWS", 100)
+    peaks = []
+    for frames in (20, 200):
+        path = saved("".join(f"{i // 40},-1,{50 * (i % 40)},20,30,40,1\n" for i in range(40 * frames)))
+        tracemalloc.start()
+        with closing(mot.DetectionFile(path)) as file:
+            mot.write_tracks(tmp_path / "out.txt", mot.track_frames(file.by_frame(), 30, Tracker()))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 7200 * 8  # less than one number for each further row
+
+
+def test_an_empty_file_has_no_rows_and_one_endless_line_is_refused(saved):
+    assert len(mot.track_boxes(mot.read_detections(saved("")), 30, Tracker())) == 0
+    with pytest.raises(InputError, match="a line is over the limit"):
+        mot.read_detections(saved("1," * 2**20))
