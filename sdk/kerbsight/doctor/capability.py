@@ -36,7 +36,7 @@ ALTITUDE_M = 2.0  # of a drone
 RESOLUTION_M = 0.01  # of the blind strip
 NOISES_GREY = (2, 4, 6)  # of the rendered sensor; with more, the rendered ground is hardly matched
 
-Picture = tuple[Disparity, np.ndarray]  # with its left view
+Picture = tuple[Disparity, np.ndarray, np.ndarray | None]  # with its left and right view
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ def _empty_ground(camera: MountedCamera) -> list[Picture]:
         if rendered_px >= camera.noise_px:
             return min(tried, key=lambda each: abs(math.log(each[0])))[1]
     factor, pictures = tried[-1]
-    return [(_noisier(disparity, factor), left) for disparity, left in pictures]
+    return [(_noisier(disparity, factor), left, right) for disparity, left, right in pictures]
 
 
 def _matched(
@@ -166,7 +166,7 @@ def _matched(
             for view in (shot.left, shot.right)
         )
         (left, right), _ = front_end(left, right)
-        pictures.append((matcher(left, right), left))
+        pictures.append((matcher(left, right), left, None if rig.depth else right))
     return pictures
 
 

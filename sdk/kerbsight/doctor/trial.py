@@ -77,7 +77,7 @@ class Trial:
     @cached_property
     def scans(self) -> list[ObstacleScan]:
         """Of each measured view alone, without the map's memory."""
-        return [self.detector(view.disparity, view.frame.left) for view in self.measured if view.disparity]
+        return [self.detector(x.disparity, x.frame.left, x.frame.right) for x in self.measured if x.disparity]
 
     def lasting(self, kind: FaultKind) -> Fault | None:
         """A fault of this kind that most scenes have, with its last measured cause."""
