@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from statistics import median
 from typing import Any
 
 from kerbsight.config import CameraConfig, Config
@@ -12,7 +14,7 @@ from kerbsight.pipeline.pipeline import Pipeline
 from kerbsight_runtime.base.clock import NS_PER_S
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.metrics import Metrics
-from kerbsight_runtime.mapping.obstacles import ObstacleDetector
+from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.types.faults import FAULTS, LATE, Fault, FaultKind
 from kerbsight_runtime.types.protocols import Source
 from kerbsight_runtime.types.scene import Scene, View
@@ -57,9 +59,25 @@ class Trial:
         return max(scene.expires_ns - scene.captured_ns for scene in self.scenes) / NS_PER_S
 
     @property
+    def free_m(self) -> float | None:
+        """The usual free way of its scenes that have no fault."""
+        ways_m = [scene.free_m for scene in self.scenes if not scene.faults]
+        return median(ways_m) if ways_m else None
+
+    @property
     def measured(self) -> list[View]:
         """The views that have a disparity."""
         return [view for scene in self.scenes for view in scene.views[:1] if view.disparity]
+
+    @property
+    def max_disparity(self) -> int | None:
+        """That of its disparities, if it measured any."""
+        return next((view.disparity.max_disparity for view in self.measured if view.disparity), None)
+
+    @cached_property
+    def scans(self) -> list[ObstacleScan]:
+        """Of each measured view alone, without the map's memory."""
+        return [self.detector(x.disparity, x.frame.left, x.frame.right) for x in self.measured if x.disparity]
 
     def lasting(self, kind: FaultKind) -> Fault | None:
         """A fault of this kind that most scenes have, with its last measured cause."""
