@@ -15,6 +15,7 @@ import json
 import logging
 import math
 import os
+import signal
 import socket
 import struct
 import sys
@@ -43,7 +44,7 @@ MODES = {
 FAULTS = ("covered", "stalled", "exited", "restarted", "killed")
 HALF_VIEW_RAD = math.radians(45)
 MAX_UNSEEN_M = 0.5
-HOLD_S = 6.0  # the pilot keeps pushing for so long after a stop
+HOLD_S = 4.0  # the pilot keeps pushing for so long after a stop
 RESTART_S = 2.0
 LANE_M = 2.0
 # Full stick asks for twice the top speed, and Copter's Loiter for its default of 12.5 m/s.
@@ -105,14 +106,14 @@ def inflict(loop: ClosedLoop, fault: str) -> None:
 def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Outcome:
     """Towards a wall up to 15° askew. A fault comes at full speed, or while the vehicle brakes."""
     rng, flies = np.random.default_rng([seed, len(fault or "")]), loop.simulator.flies
-    wall_m, yaw_rad = rng.uniform(10, 11) if flies else rng.uniform(7, 8), math.radians(rng.uniform(-15, 15))
+    wall_m, yaw_rad = rng.uniform(9, 10) if flies else rng.uniform(5.5, 6.5), math.radians(rng.uniform(-15, 15))
     fault_gap_m = rng.uniform(2.8, 5.5) if flies else rng.uniform(1.0, 3.0)
     pilot.begin(loop, sim.World([sim.ground(), sim.wall(wall_m, 0, 60, 8, yaw_rad)], sim.OVERCAST_SKY, seed))
     pilot.go(loop, mode)
     reached = loop.run(40, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
     if fault:
         inflict(loop, fault)
-    loop.run(20, lambda: at_rest(loop))
+    loop.run(20, lambda: at_rest(loop) or gap_m(loop, loop.sample(), wall_m, yaw_rad) < 0)
     loop.run(HOLD_S)
     figures = {
         "gap_m": min(gap_m(loop, each, wall_m, yaw_rad) for each in loop.track),
@@ -128,10 +129,10 @@ def blinded(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
     reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
-    loop.run(1.5 + seed % 5 / 5)
+    loop.run(1 + seed % 5 / 5)
     before = loop.sample()
     inflict(loop, FAULTS[seed % 2])
-    loop.run(HOLD_S)
+    loop.run(10, lambda: at_rest(loop, 2))
     after = [each for each in loop.track if each.time_s >= before.time_s]
     rest_m = max(float(np.linalg.norm(each.place_m - before.place_m)) for each in after)
     passed = reached and at_rest(loop) and rest_m <= (3.0 if loop.simulator.flies else 1.6)
@@ -348,7 +349,7 @@ def trace(loop: ClosedLoop) -> None:
     line += f" {math.degrees(sample.pose.yaw_rad):5.0f} deg {sample.speed_mps:5.2f} m/s"
     if scene and loop.pipeline:
         verdict = loop.pipeline.outputs[0].verdict(scene)
-        line += f"  free {scene.free_m:5.2f} m, {headline(verdict)}"
+        line += f"  free {scene.free_m:5.2f} and {scene.free_behind_m:4.2f} m, {headline(verdict)}"
     print(line, file=sys.stderr)
 
 
@@ -369,6 +370,7 @@ def main() -> int:
     if not (options.ardupilot or options.px4):
         parser.error("give --ardupilot or --px4")
     confine_to_loopback()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the autopilot is ended too
     cv2.setNumThreads(1)
     logging.basicConfig(level=logging.INFO if options.trace else logging.ERROR, format="%(message)s")
     chosen = [cell for cell in cells() if any(fnmatch.fnmatch(cell.path, each) for each in options.only)]
@@ -378,6 +380,7 @@ def main() -> int:
             continue
         with closing(launch()) as simulator:
             loop = ClosedLoop(simulator, options.width)
+            pilot.get_ready(loop)
             if options.trace:
                 loop.watch = partial(trace, loop)
             for cell in own:

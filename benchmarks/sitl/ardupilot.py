@@ -40,7 +40,7 @@ class ArduPilot(Simulator):
         self.modes = COPTER_MODES if self.flies else ROVER_MODES
         self.rest_mode = "BRAKE" if self.flies else "HOLD"
         self._body = Quadcopter() if self.flies else Car()
-        rate_hz = 800 if self.flies else 200
+        rate_hz = 400 if self.flies else 100
         self._step_ns = NS_PER_S // rate_hz
         self._frame = -1
         self._mission: list[tuple[float, ...]] = []

@@ -15,7 +15,7 @@ from sitl.simulator import Sticks
 ALTITUDE_M = 2.0
 BOOT_S = 45.0  # until ArduPilot uses its GPS
 ROUTE_M = 60.0
-SETTLE_S = 3.0  # for Kerbsight to hear the autopilot and read its parameters
+SETTLE_S = 2.0  # for Kerbsight to hear the autopilot and read its parameters
 OPEN_GROUND = sim.World([sim.ground()], sim.OVERCAST_SKY)
 
 

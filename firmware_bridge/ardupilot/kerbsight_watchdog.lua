@@ -55,6 +55,7 @@ for _, name in ipairs({ "PRX_TYPE", "PRX1_TYPE", "PRX2_TYPE", "PRX3_TYPE", "PRX4
 end
 local roll_stick = rc:get_channel(math.floor(param:get("RCMAP_ROLL")))
 local pitch_stick = rc:get_channel(math.floor(param:get("RCMAP_PITCH")))
+local throttle_stick = rc:get_channel(math.floor(param:get("RCMAP_THROTTLE")))
 
 local now_ms = 0
 local limits -- the last message, while it is valid
@@ -115,8 +116,9 @@ local function wanted_bearing(mode)
     if not is_navigating(mode) or (vehicle:get_wp_distance_m() or 0) < 1 then return nil end
     return this.flies and math.rad(vehicle:get_wp_bearing_deg()) or ahrs:get_yaw()
   end
-  local right, forward = roll_stick:norm_input_dz(), -pitch_stick:norm_input_dz()
-  if not this.flies or (right == 0 and forward == 0) then return nil end
+  local right = this.flies and roll_stick:norm_input_dz() or 0
+  local forward = this.flies and -pitch_stick:norm_input_dz() or throttle_stick:norm_input_dz()
+  if right == 0 and forward == 0 then return nil end
   return ahrs:get_yaw() + math.atan(right, forward)
 end
 

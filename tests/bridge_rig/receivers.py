@@ -1,12 +1,13 @@
 """Small models of how each receiver reads the bytes, for a vehicle that wants to go straight ahead.
 
-Those of the autopilots and of Nav2 follow their source; none of the three was run. The microcontroller's
-is the real C library.
+The autopilots' show what benchmarks/autopilots.py shows of the real ones. Nav2's follows its source, which
+was not run. The microcontroller's is the real C library.
 """
 
 from __future__ import annotations
 
 import math
+import statistics
 import threading
 from collections.abc import Iterator
 
@@ -15,6 +16,7 @@ from dronecan import transport
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 from bridge_rig.c_receiver import CReceiver, Vehicle
+from bridge_rig.fake_autopilot import SOUND
 
 MS = 1_000_000
 
@@ -41,34 +43,65 @@ class MavlinkReceiver(Receiver):
     def feed(self, data: bytes, now_ns: int) -> None:
         for message in self._parser.parse_buffer(data) or ():
             if message.get_type() == "OBSTACLE_DISTANCE":
-                angles = (message.angle_offset + message.increment_f * np.arange(72)) % 360
+                step_deg = message.increment_f or message.increment
+                angles = (message.angle_offset + step_deg * np.arange(72)) % 360
                 self.take(angles, np.array(message.distances), message, now_ns)
 
 
 class Px4(MavlinkReceiver):
-    after_stop = after_silence = "0.5 s"
-    CP_DIST_CM = 150
+    """Collision prevention. It scales the stick's push, and brakes only for a reading."""
 
-    def __init__(self) -> None:
+    after_stop = after_silence = "0.5 s"
+    BRAKING_GAIN = 1.8  # MPC_XY_VEL_P_ACC
+
+    def __init__(self, values=SOUND["px4"]) -> None:
         super().__init__()
-        self._ahead_cm, self._heard_ns = 0, -math.inf
+        self.values = values
+        self._m, self._heard_ns = np.zeros(72), np.full(72, -math.inf)  # clockwise from ahead
 
     def take(self, angles: np.ndarray, cm: np.ndarray, message, now_ns: int) -> None:
-        ahead_cm = cm[angles == 0][0]
-        if ahead_cm != 65535:  # else the old value is kept
-            self._ahead_cm, self._heard_ns = ahead_cm, now_ns
-        self.words.append((now_ns, ahead_cm == 65535 or ahead_cm <= self.CP_DIST_CM))
+        if message.increment_f <= 0 and message.increment == 0:
+            return
+        bins, known = (angles // 5).astype(int), cm != 65535  # else the old value is kept
+        self._m[bins[known]], self._heard_ns[bins[known]] = cm[known] / 100, now_ns
+        self.words.append((now_ns, cm[angles == 0][0] == 65535 or not self.drives(now_ns)))
+
+    def push(self, now_ns: int) -> float:
+        """What is left of a stick that is pushed forward. Inside CP_DIST it is negative."""
+        ranges_m = self._fresh_m(now_ns)
+        if math.isinf(ranges_m[0]):
+            return float(self.values["CP_GO_NO_DATA"] and np.isfinite(ranges_m).any())
+        nearest = int(ranges_m.argmin())
+        onward = math.cos(math.radians(5 * nearest))
+        if onward <= 0:
+            return 1.0
+        across = (nearest + (18 if nearest > 36 else -18)) % 72
+        return onward**2 * self._scale(ranges_m[nearest]) + (1 - onward**2) * self._scale(ranges_m[across])
+
+    def braking_mps2(self, speed_mps: float, now_ns: int) -> float:
+        values = self.values
+        room_m = self._fresh_m(now_ns)[0] - values["CP_DIST"] - speed_mps * values["CP_DELAY"]
+        return self.BRAKING_GAIN * max(speed_mps - math.sqrt(2 * values["MPC_ACC_HOR"] * max(room_m, 0)), 0)
 
     def drives(self, now_ns: int) -> bool:
-        return now_ns - self._heard_ns < 500 * MS and self._ahead_cm > self.CP_DIST_CM
+        return self.push(now_ns) > 0.001
+
+    def _fresh_m(self, now_ns: int) -> np.ndarray:
+        return np.where(now_ns - self._heard_ns < 500 * MS, self._m, math.inf)
+
+    def _scale(self, range_m: float) -> float:
+        keep_m = self.values["CP_DIST"]
+        full_m = max(keep_m, self.values["MPC_VEL_MANUAL"] / self.values["MPC_XY_P"])
+        return min((range_m - keep_m) / full_m, 1) ** 2 if range_m > keep_m else range_m - keep_m
 
 
 class Boundary:
-    """ArduPilot's eight faces. One without a reading is free. Its filter is left out."""
+    """ArduPilot's eight faces, and the fence that it draws through them. Its filter is left out."""
 
-    after_stop = "PRX_FILT's lag: 0.08 s at 2 Hz, 0.64 s by default"
-    after_silence = "never; 0.55 s with the Lua watchdog"
-    MARGIN_M = 2.0
+    after_stop = "at once, with PRX_FILT 0"
+    after_silence = "never; at most 0.55 s with the Lua script"
+    HALF_FACE_RAD = math.pi / 8
+    margin_m = 2.0
     watchdog = True
 
     def __init__(self) -> None:
@@ -80,9 +113,17 @@ class Boundary:
     def face(angle_deg: float) -> int:
         return int((angle_deg + 22.5) % 360 // 45)
 
+    def room_m(self, now_ns: int, face: int = 0) -> float:
+        """To the margin. Each corner of the fence is as near as the nearer of its two faces."""
+        fresh = {each: m for each, (m, seen_ns) in self.faces.items() if now_ns - seen_ns < 1000 * MS}
+        before, own, after = (fresh.get((face + step) % 8, math.inf) for step in (-1, 0, 1))
+        corners_m = [max(m, 0.6) for m in (min(before, own), min(own, after)) if m < math.inf]
+        if not corners_m:
+            return math.inf
+        return statistics.harmonic_mean(corners_m) * math.cos(self.HALF_FACE_RAD) - self.margin_m
+
     def blocked(self, now_ns: int) -> bool:
-        range_m, seen_ns = self.faces.get(0, (math.inf, now_ns))
-        return range_m <= self.MARGIN_M and now_ns - seen_ns < 1000 * MS
+        return self.room_m(now_ns) <= 0
 
     def drives(self, now_ns: int) -> bool:
         return not self.blocked(now_ns) and not (self.watchdog and now_ns - self.heard_ns > 550 * MS)

@@ -41,7 +41,7 @@ class DroneCanOptions(BusOptions):
     bitrate: int = Field(default=1_000_000, ge=1000, le=1_000_000)
     node_id: int = Field(default=100, ge=1, le=125)
     sensor_id: int = Field(default=0, ge=0, le=255)  # ArduPilot's PRX1_ADDR
-    margin_m: float = Field(default=ardupilot.DEFAULT_MARGIN_M, ge=0.2, le=100)  # its AVOID_MARGIN
+    margin_m: float | None = Field(default=None, ge=0.2, le=100)  # its AVOID_MARGIN
     go_unseen: bool = False  # the vehicle may move where no camera looks
 
 

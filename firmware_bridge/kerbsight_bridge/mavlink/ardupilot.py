@@ -46,22 +46,31 @@ _REAR = len(FACES) // 2
 class Avoidance:
     """ArduPilot's own rule, from the boundary's distance to a speed."""
 
-    margin_m: float
+    margin_m: float | None = None  # None where AVOID_MARGIN is not known
     backs_away: bool | None = None  # None where AVOID_BACKUP_SPD is not known
     braking_mps2: float = MAX_AVOIDANCE_MPS2
     gain: float = 0.0  # speed for each metre of room, while that is slower than the brakes allow; 0 for none
 
     @property
+    def keep_m(self) -> float:
+        return self.margin_m or DEFAULT_MARGIN_M
+
+    @property
     def stop_cm(self) -> int:
         """A reading that stops the vehicle in every direction of its face."""
-        return max(round(100 * self.margin_m) - 1, TOO_CLOSE_CM)
+        return max(round(100 * self.keep_m) - 1, TOO_CLOSE_CM)
+
+    @property
+    def ring_cm(self) -> int:
+        """The same all round, where pushes cancel. So it can be near enough for any margin."""
+        return self.stop_cm if self.margin_m else ARMING_CM
 
     @property
     def idle_cm(self) -> int:
         """The nearest reading that does not make the vehicle back away. It still stops it head-on."""
-        return (
-            self.stop_cm if self.backs_away is False else round(100 * (self.margin_m - DEAD_ZONE_M) / CHORD)
-        )
+        if self.backs_away is False:
+            return self.stop_cm
+        return round(100 * (self.keep_m - DEAD_ZONE_M) / CHORD)
 
     def cm_for(self, speed_mps: float) -> int:
         """The reading that allows this speed head-on."""
@@ -71,11 +80,11 @@ class Avoidance:
         if self.gain:
             linear = speed_mps < self.braking_mps2 / self.gain
             room_m = speed_mps / self.gain if linear else room_m + self.braking_mps2 / (2 * self.gain**2)
-        return min(round(100 * (self.margin_m + room_m) / CHORD), FAR_CM)
+        return min(round(100 * (self.keep_m + room_m) / CHORD), FAR_CM)
 
 
 def avoidance_of(values: Mapping[str, float], rover: bool, navigating: bool) -> Avoidance:
-    margin_m, backup_mps = values["AVOID_MARGIN"], values.get("AVOID_BACKUP_SPD")
+    margin_m, backup_mps = values.get("AVOID_MARGIN"), values.get("AVOID_BACKUP_SPD")
     backs_away = None if backup_mps is None else backup_mps > 0
     if not rover:
         return Avoidance(margin_m, backs_away, gain=values.get("PSC_POSXY_P", 1.0))
@@ -90,9 +99,8 @@ def deceleration_mps2(values: Mapping[str, float]) -> float:
 
 
 def brakes_of(values: Mapping[str, float], rover: bool) -> Brakes:
-    if rover:
-        return Brakes(values["AVOID_MARGIN"], ROVER_LAG_S, deceleration_mps2(values))
-    return Brakes(values["AVOID_MARGIN"], COPTER_LAG_S)
+    keep_m = values.get("AVOID_MARGIN", DEFAULT_MARGIN_M)
+    return Brakes(keep_m, ROVER_LAG_S, deceleration_mps2(values)) if rover else Brakes(keep_m, COPTER_LAG_S)
 
 
 def stop_ring(cm: int, max_cm: int) -> Distances:
@@ -103,7 +111,7 @@ def stop_ring(cm: int, max_cm: int) -> Distances:
 def stops_ahead(distances: Distances, avoidance: Avoidance) -> bool:
     """The front boundary is as near as the nearest reading of three faces."""
     nearest_cm = distances.cm[FACES[[-1, 0, 1]]].min()
-    return bool(nearest_cm <= distances.max_cm and CHORD * nearest_cm <= 100 * avoidance.margin_m)
+    return bool(nearest_cm <= distances.max_cm and CHORD * nearest_cm <= 100 * avoidance.keep_m)
 
 
 def measured(scene: Scene, avoidance: Avoidance, vehicle: Vehicle | None, close_unseen: bool) -> Distances:
@@ -113,8 +121,10 @@ def measured(scene: Scene, avoidance: Avoidance, vehicle: Vehicle | None, close_
     """
     sectors = scene.sectors
     max_cm = max_cm_of(min(sectors.max_range_m, _needed_m(scene, avoidance, vehicle)))
-    if means_stop(scene) and not (vehicle and scene.free_behind_m > vehicle.margin_m):
-        return stop_ring(avoidance.stop_cm, max_cm)
+    stops = verdict_of(scene).speed_limit_mps <= 0
+    may_back_out = vehicle and scene.free_behind_m > vehicle.margin_m
+    if (stops and avoidance.margin_m is None) or (means_stop(scene) and not may_back_out):
+        return stop_ring(avoidance.ring_cm, max_cm)
     cm, unreached = measured_cm(sectors, max_cm)
     if not (vehicle and vehicle.kind == "ground"):
         cm = widened(cm)
@@ -126,7 +136,7 @@ def measured(scene: Scene, avoidance: Avoidance, vehicle: Vehicle | None, close_
         cm = np.where(
             (cm > max_cm) | _in_lane(np.where(unreached, obstacle_cm, cm), scene, vehicle), cm, NO_DATA
         )
-    if verdict_of(scene).speed_limit_mps <= 0:
+    if stops:
         cm[AHEAD] = min(cm[AHEAD], stop_cm)
     if vehicle and close_unseen:
         _close_unseen(cm, scene, avoidance, vehicle, max_cm)
@@ -148,7 +158,7 @@ def fences(speeds: Speeds, avoidance: Avoidance, faces: tuple[int, ...]) -> Dist
     """
     limits_mps = speeds.limits[_FACE_SECTORS[:, _MIDDLE]]
     if not limits_mps[list(faces)].any():
-        return stop_ring(avoidance.stop_cm, FAR_CM)
+        return stop_ring(avoidance.ring_cm, FAR_CM)
     wanted_cm = np.full(len(FACES), FAR_CM)
     wanted_cm[list(faces)] = [avoidance.cm_for(limits_mps[face]) for face in faces]
     open_cm = np.where(np.isin(range(len(FACES)), faces), wanted_cm, 0)
@@ -163,7 +173,7 @@ def _needed_m(scene: Scene, avoidance: Avoidance, vehicle: Vehicle | None) -> fl
     if vehicle is None:
         return math.inf
     lag_s = ROVER_LAG_S if vehicle.kind == "ground" else COPTER_LAG_S
-    brakes = Brakes(avoidance.margin_m, lag_s, avoidance.braking_mps2)
+    brakes = Brakes(avoidance.keep_m, lag_s, avoidance.braking_mps2)
     stopping_m = brakes.applied_to(vehicle).stopping_distance_m(vehicle.max_speed_mps, brakes.delay_s(scene))
     return (vehicle.length_m / 2 + stopping_m) / CHORD
 

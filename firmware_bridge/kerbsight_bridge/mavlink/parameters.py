@@ -129,6 +129,7 @@ ARDUPILOT = [
         lambda setup: f"{setup.least_margin_m:g} or more",
     ),
     Rule("AVOID_BACKUP_SPD", _set, "it backs away, into what is not seen", "0"),
+    Rule("AVOID_ACCEL_MAX", _set, "avoidance sets in slowly, and lets it lurch at a hazard", "0"),
     Rule("AVOID_ENABLE", lambda value, _: not int(value) & 2, "avoidance is off", "7"),
     Rule("AVOID_BEHAVE", lambda value, _: value != 1, "it slides sideways, into what is not seen", "1"),
     Rule("PRX_FILT", lambda value, _: 0 < value < 2, "its filter delays each stop", "0"),

@@ -62,7 +62,9 @@ class Shaper:
         autopilot, vehicle = self._autopilot, self.vehicle or Vehicle()
         mode, script = autopilot.mode, autopilot.script
         rover = autopilot.firmware == "rover" if autopilot.firmware else vehicle.kind == "ground"
-        values = {"AVOID_MARGIN": self._options.margin_m or ardupilot.DEFAULT_MARGIN_M} | autopilot.values
+        values = autopilot.values
+        if self._options.margin_m:
+            values = {"AVOID_MARGIN": self._options.margin_m} | values
         speeds = speeds_of(scene, vehicle, ardupilot.brakes_of(values, rover), self._options.go_unseen)
         limit_mps = float(speeds.limits[AHEAD])
         navigating = bool(mode and (mode.navigates or (script and script.navigating)))
