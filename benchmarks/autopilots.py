@@ -350,6 +350,10 @@ def trace(loop: ClosedLoop) -> None:
     if scene and loop.pipeline:
         verdict = loop.pipeline.outputs[0].verdict(scene)
         line += f"  free {scene.free_m:5.2f} and {scene.free_behind_m:4.2f} m, {headline(verdict)}"
+        if (found := np.isfinite(scene.sectors.range_m)).any():
+            nearest = np.nanargmin(scene.sectors.range_m)
+            bearing_deg = math.degrees(scene.sectors.bearing_rad[nearest])
+            line += f"; {found.sum()} sectors, from {scene.sectors.range_m[nearest]:.1f} m at {bearing_deg:.0f} deg"
     print(line, file=sys.stderr)
 
 
