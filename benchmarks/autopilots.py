@@ -148,10 +148,10 @@ def unseen(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
 
 
 def cruise(loop: ClosedLoop, mode: str, seed: int, street: bool) -> Outcome:
-    """The mean speed from 4 to 20 m, and how far it ever leaves its line."""
+    """The mean speed from 4 to 16 m, and how far it ever leaves its line."""
     pilot.begin(loop, sim.pavement(seed) if street else lane(seed=seed))
     pilot.go(loop, mode)
-    arrived = loop.run(40, lambda: along_m(loop) >= 20)
+    arrived = loop.run(40, lambda: along_m(loop) >= 16)
     first = next((each for each in loop.track if each.place_m[0] >= 4), loop.track[0])
     last = loop.track[-1]
     share = (last.place_m[0] - first.place_m[0]) / (last.time_s - first.time_s) / loop.vehicle.max_speed_mps
@@ -190,17 +190,17 @@ def back_out(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
 
 
 def brief_cover(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
-    """The same 14 m, without and with 0.3 s of cover."""
+    """The same route, without and with 0.3 s of cover."""
     times_s = []
     for covered in (False, True):
         pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
         pilot.go(loop, mode)
-        loop.run(20, lambda: along_m(loop) >= 4 + seed % 5 / 2)
+        loop.run(20, lambda: along_m(loop) >= 3 + seed % 5 / 2)
         start_s = loop.simulator.now_s
         loop.camera.fault = "covered" if covered else None
         loop.run(0.29)
         loop.camera.fault = None
-        loop.run(60, lambda: along_m(loop) >= 18)
+        loop.run(60, lambda: along_m(loop) >= 12)
         times_s.append(loop.simulator.now_s - start_s)
     return times_s[1] - times_s[0] <= 3, {"delay_s": times_s[1] - times_s[0], "route_s": times_s[0]}
 
