@@ -7,11 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doubles import IN_VIEW, MS, Listener, clear_scene
-from kerbsight_bridge.mavlink.distances import NO_DATA, TOO_CLOSE_CM, for_ardupilot, for_px4
+from kerbsight_bridge.mavlink import ardupilot, px4
+from kerbsight_bridge.mavlink.distances import NO_DATA, TOO_CLOSE_CM
+from kerbsight_bridge.mavlink.speeds import speeds_of
 from kerbsight_bridge.outputs import make_output
 from kerbsight_runtime.base.clock import SimulatedClock
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.types.scene import Scene, Sectors
+from kerbsight_runtime.vehicle import Vehicle
+
+
+def for_px4(scene, **values):
+    speeds = speeds_of(scene, Vehicle(), px4.brakes_of(values), bool(values.get("CP_GO_NO_DATA")))
+    return px4.Px4Distances()(scene, speeds, values, None, 0)
+
+
+def for_ardupilot(scene, margin_m, backs_away=False):
+    return ardupilot.measured(scene, ardupilot.Avoidance(margin_m, backs_away), None, False)
 
 
 def with_sector(index, state, range_m, clear_m):
