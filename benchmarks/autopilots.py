@@ -106,7 +106,10 @@ def inflict(loop: ClosedLoop, fault: str) -> None:
 def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Outcome:
     """Towards a wall up to 15° askew. A fault comes at full speed, or while the vehicle brakes."""
     rng, flies = np.random.default_rng([seed, len(fault or "")]), loop.simulator.flies
-    wall_m, yaw_rad = rng.uniform(9, 10) if flies else rng.uniform(5.5, 6.5), math.radians(rng.uniform(-15, 15))
+    wall_m, yaw_rad = (
+        rng.uniform(9, 10) if flies else rng.uniform(5.5, 6.5),
+        math.radians(rng.uniform(-15, 15)),
+    )
     fault_gap_m = rng.uniform(2.8, 5.5) if flies else rng.uniform(1.0, 3.0)
     pilot.begin(loop, sim.World([sim.ground(), sim.wall(wall_m, 0, 60, 8, yaw_rad)], sim.OVERCAST_SKY, seed))
     pilot.go(loop, mode)

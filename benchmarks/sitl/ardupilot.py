@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import shutil
 import socket
 import struct
@@ -21,6 +22,7 @@ HOME_DEG = 51.5, 0.0
 EARTH_M_PER_DEG = 111_318.845
 SERVOS = struct.Struct("<2HI16H")
 PHYSICS_PORT = 9002
+NAPS = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)")
 VELOCITY_ONLY, POSITION_ONLY = 0b1101_1100_0111, 0b1101_1111_1000
 ROVER_MODES = {"MANUAL": 0, "ACRO": 1, "STEERING": 3, "HOLD": 4, "AUTO": 10, "RTL": 11, "GUIDED": 15}
 COPTER_MODES = {"STABILIZE": 0, "ALT_HOLD": 2, "AUTO": 3, "GUIDED": 4, "LOITER": 5, "RTL": 6, "LAND": 9}
@@ -40,9 +42,10 @@ class ArduPilot(Simulator):
         self.modes = COPTER_MODES if self.flies else ROVER_MODES
         self.rest_mode = "BRAKE" if self.flies else "HOLD"
         self._body = Quadcopter() if self.flies else Car()
-        rate_hz = 400 if self.flies else 100
+        rate_hz = 800 if self.flies else 100
         self._step_ns = NS_PER_S // rate_hz
         self._frame = -1
+        self._script_status: Path | None = None
         self._mission: list[tuple[float, ...]] = []
         self._physics = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._physics.bind(("127.0.0.1", PHYSICS_PORT))
@@ -140,4 +143,15 @@ class ArduPilot(Simulator):
                 '"no_time_sync":1}\n'
             )
             self._physics.sendto(state.encode(), sender)
-        time.sleep(0.0012)  # its Lua thread is not in lockstep, and looks at the clock once a millisecond
+        self._await_script()
+
+    def _await_script(self) -> None:
+        """Its Lua thread is not in lockstep, but naps between looks at the clock. Wait for its next nap."""
+        if self._script_status is None:
+            threads = Path(f"/proc/{self.process.pid}/task").iterdir()
+            named = (each / "status" for each in threads if (each / "comm").read_text() == "Scripting\n")
+            self._script_status = next(named, None)
+        if status := self._script_status:
+            before, deadline = NAPS.findall(status.read_bytes()), time.monotonic() + 1
+            while NAPS.findall(status.read_bytes()) == before and time.monotonic() < deadline:
+                time.sleep(0.0004)

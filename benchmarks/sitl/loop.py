@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -109,6 +111,8 @@ class ClosedLoop:
     def lay(self, world: sim.World) -> None:
         truth = self.simulator.truth
         self.world = world
+        # Held hazards survive a restart in the cache, and must not reach the next world.
+        os.environ["KERBSIGHT_CACHE"] = tempfile.mkdtemp(dir=self.simulator.folder)
         self.track: list[Sample] = []
         self._origin_m = truth.position_m * (1, 1, 0)
         self._heading_rad = truth.attitude_rad[2]

@@ -1,15 +1,13 @@
 """The conversation with an autopilot, over each kind of link."""
 
-import json
 import math
 import os
-import subprocess
 import time
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
@@ -28,8 +26,7 @@ from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.loop.output_worker import OutputWorker
 from kerbsight_runtime.types.scene import Sectors
-
-WATCHDOG = Path(__file__).parents[2] / "firmware_bridge/ardupilot/kerbsight_watchdog.lua"
+from kerbsight_runtime.vehicle import Vehicle
 
 
 @pytest.fixture
@@ -47,12 +44,17 @@ def outlet_for(address, clock=None):
         worker.close()
 
 
+def complaints(kind, **changes):
+    values = SOUND[kind] | {parameters.RELEASE: 116} | changes
+    return parameters.complaints(kind, parameters.Setup(values, Vehicle(max_speed_mps=2), reach_m=7))
+
+
 def texts(autopilot):
     return [message.text for message in autopilot.of("STATUSTEXT")]
 
 
 @pytest.mark.parametrize(
-    ("wire", "kind", "stop_cm"), [(Udp, "px4", 65535), (Tcp, "ardupilot", 299), (Pty, "ardupilot", 299)]
+    ("wire", "kind", "stop_cm"), [(Udp, "px4", 65535), (Tcp, "copter", 199), (Pty, "rover", 89)]
 )
 def test_kind_system_and_margin_come_from_the_autopilot_and_the_last_word_is_its_stop(
     pty, wire, kind, stop_cm
@@ -82,25 +84,30 @@ def test_until_the_right_autopilot_is_heard_only_a_stop_for_both_is_sent(caplog)
         time.sleep(0.2)
         clock.sleep_until(4000 * MS)
         worker.offer(clear_scene(clock.now_ns()))
-    assert {cm for each in heard if each.get_msgId() == 330 for cm in each.distances} == {11}
+    rings = [each for each in heard if each.get_msgId() == 330]
+    assert {cm for each in rings for cm in each.distances} == {11}
+    assert {(each.increment, each.increment_f) for each in rings} == {(0, -5)}  # which PX4 drops
     assert "add ?autopilot=" in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes", "told"),
-    [("ardupilot", {}, "set for px4, not this"), ("px4", {"CP_GO_NO_DATA": 1}, "check CP_GO_NO_DATA")],
+    ("kind", "changes", "told", "stop_cm"),
+    [
+        ("copter", {}, "set for px4, not this", {199}),
+        ("px4", {"CP_GO_NO_DATA": 1}, "check CP_GO_NO_DATA", {150, 151}),
+    ],
 )
-def test_an_autopilot_that_reads_no_data_as_clear_is_not_stopped_with_it(kind, changes, told):
+def test_an_autopilot_that_reads_no_data_as_clear_is_not_stopped_with_it(kind, changes, told, stop_cm):
     with FakeAutopilot(Udp, kind, **changes) as autopilot:
         with outlet_for(f"{autopilot.address}?autopilot=px4"):
             eventually(lambda: f"Kerbsight: {told}" in texts(autopilot))
         eventually(lambda: "Kerbsight: exiting" in texts(autopilot))
-    assert set(autopilot.of()[-1].distances) == {11}
+    assert set(autopilot.of()[-1].distances) == stop_cm
 
 
-def test_unsafe_parameters_are_named_here_and_to_the_pilot_and_backing_away_is_balanced(caplog):
+def test_unsafe_parameters_are_named_here_and_to_the_pilot_and_nothing_makes_it_back_away(caplog):
     with (
-        FakeAutopilot(Udp, "ardupilot", AVOID_BACKUP_SPD=0.75) as autopilot,
+        FakeAutopilot(Udp, "copter", AVOID_BACKUP_SPD=0.75) as autopilot,
         outlet_for(autopilot.address) as worker,
     ):
         eventually(lambda: "Kerbsight: check AVOID_BACKUP_SPD" in texts(autopilot))
@@ -109,44 +116,61 @@ def test_unsafe_parameters_are_named_here_and_to_the_pilot_and_backing_away_is_b
         worker.offer(scene)
         eventually(lambda: any(65535 in each.distances for each in autopilot.of()))
     sent = next(each.distances for each in autopilot.of() if 65535 in each.distances)
-    assert (sent[36], sent[0], sent[18]) == (299, 299, 65535)
-    assert caplog.text.count("AVOID_BACKUP_SPD is 0.75: it backs away") == caplog.text.count(" is ") - 1 == 1
+    assert (sent[36], sent[0], sent[18]) == (211, 65535, 65535)
+    assert caplog.text.count("AVOID_BACKUP_SPD is 0.75: it backs away") == 1
 
 
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [
-        ("ardupilot", "AVOID_ENABLE", 5),
-        ("ardupilot", "AVOID_BEHAVE", 0),
-        ("ardupilot", "AVOID_MARGIN", 8),
-        ("ardupilot", "PRX1_TYPE", 0),
-        ("ardupilot", "PRX_TYPE", 0),
-        ("ardupilot", "PRX1_MIN", 0.3),
-        ("ardupilot", "PRX1_MAX", 2.5),
-        ("ardupilot", "PRX1_ORIENT", 1),
-        ("ardupilot", "PRX_FILT", 0.25),
-        ("ardupilot", "KSW_ENABLE", 0),
+        ("rover", "AVOID_ENABLE", 5),
+        ("rover", "AVOID_BEHAVE", 0),
+        ("rover", "AVOID_ACCEL_MAX", 3),
+        ("rover", "AVOID_MARGIN", 0.5),
+        ("rover", "AVOID_MARGIN", 8),
+        ("rover", "PRX1_TYPE", 0),
+        ("rover", "PRX_TYPE", 0),
+        ("rover", "PRX1_MIN", 0.3),
+        ("rover", "PRX1_MAX", 2.5),
+        ("rover", "PRX1_ORIENT", 1),
+        ("rover", "PRX_FILT", 0.25),
+        ("rover", "KSW_ENABLE", 0),
         ("px4", "CP_DIST", -1),
         ("px4", "CP_GO_NO_DATA", 1),
         ("px4", "MPC_POS_MODE", 3),
     ],
 )
 def test_each_unsafe_parameter_is_named_alone(kind, name, value):
-    values = SOUND[kind] | {parameters.REACH: 7, parameters.RELEASE: 116}
-    assert parameters.complaints(kind, values) == []
-    assert [each.rule.name for each in parameters.complaints(kind, values | {name: value})] == [name]
+    assert complaints(kind) == []
+    assert [each.rule.name for each in complaints(kind, **{name: value})] == [name]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "fix"),
+    [
+        ("copter", "LOIT_SPEED", 1250, "200"),
+        ("rover", "WP_SPEED", 5, "2"),
+        ("px4", "MPC_VEL_MANUAL", 10, "2"),
+    ],
+)
+def test_a_speed_that_no_script_holds_down_is_named_with_its_value(kind, name, value, fix):
+    assert f"set {name} to {fix}" in [each.fix for each in complaints(kind, KSW_ENABLE=0, **{name: value})]
+    assert bool(complaints(kind, **{name: value})) == (kind == "px4")
 
 
 def test_an_autopilot_that_answers_nothing_is_not_called_sound():
-    assert [each.text.split(":")[0] for each in parameters.complaints("px4", {})] == ["CP_DIST is missing"]
+    found = parameters.complaints("px4", parameters.Setup({}))
+    assert [each.text.split(":")[0] for each in found] == ["CP_DIST is missing"]
 
 
 def test_doctor_reads_px4s_integers_and_sends_no_distances(pty):
     with FakeAutopilot(pty, "px4", CP_GO_NO_DATA=1) as autopilot:
-        config = ks.Config(cameras=[{"source": "sim"}], outputs=[autopilot.address])
+        vehicle = {"kind": "drone", "max_speed_mps": 2}
+        config = ks.Config(vehicle=vehicle, cameras=[{"source": "sim"}], outputs=[autopilot.address])
         failed = [each for each in controllers.check(Request(config)) if each.state == "fail"]
     assert [(each.detail.split(":")[0], each.fix) for each in failed] == [
-        ("CP_GO_NO_DATA is 1", "set CP_GO_NO_DATA to 0")
+        ("CP_GO_NO_DATA is 1", "set CP_GO_NO_DATA to 0, or add go_unseen=true to the address"),
+        ("Attitude comes 0 times a second, and 10 are needed", ANY),
     ]
     assert {each.get_type() for each in autopilot.messages} <= {
         "HEARTBEAT",
@@ -201,7 +225,7 @@ def test_a_baud_too_low_for_ten_scenes_a_second_is_refused(tmp_path, options):
 
 @pytest.mark.parametrize("kind", ["ardupilot", "px4"])
 def test_the_optional_messages_say_no_more_than_the_ring(kind):
-    with FakeAutopilot(Udp, kind) as autopilot:
+    with FakeAutopilot(Udp, "px4" if kind == "px4" else "copter") as autopilot:
         output = make_output(f"{autopilot.address}?autopilot={kind}&distance_sensor=true&obstacle_3d=yes")
         output.open(SimulatedClock())
         eventually(lambda: output.link.failure is None)
@@ -260,27 +284,3 @@ def test_on_a_drone_stale_attitude_is_a_named_fault_that_clears():
                     return scene.views[0].pose.roll_rad == pytest.approx(attitude[0])
 
                 eventually(followed)
-
-
-@pytest.mark.parametrize(("vehicle", "mode", "stop"), [(1, 10, 4), (2, 5, 17), (1, 0, 0), (2, 6, 6)])
-def test_the_lua_watchdog_stops_once_for_each_outage(program, vehicle, mode, stop):
-    script = f"""
-    local mode, status, armed, modes = {mode}, 1, false, {{}}
-    FWVersion = {{type = function() return {vehicle} end}}
-    local function one() return 1 end
-    param = {{add_table = one, add_param = one, get = one}}
-    proximity = {{get_status = function() return status end}}
-    arming = {{is_armed = function() return armed end}}
-    vehicle = {{get_mode = function() return mode end,
-               set_mode = function(_, new) mode = new return true end}}
-    gcs = {{send_text = function(_, _, text) assert(#text <= 50) end}}
-    local update = dofile({json.dumps(str(WATCHDOG))})
-    for step, now in ipairs({{1, 2, 1, 1, 2, 0}}) do
-      status, armed, mode = now, step > 1, {mode}
-      update = update()
-      modes[#modes + 1] = mode
-    end
-    print(table.concat(modes, " "))
-    """
-    done = subprocess.run([program("lua5.3"), "-"], input=script, capture_output=True, text=True)
-    assert done.stdout.split() == list(map(str, (mode, mode, stop, mode, mode, stop))), done.stderr

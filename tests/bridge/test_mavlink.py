@@ -17,9 +17,9 @@ from kerbsight_runtime.types.scene import Scene, Sectors
 from kerbsight_runtime.vehicle import Vehicle
 
 
-def for_px4(scene, **values):
+def for_px4(scene, stick=None, **values):
     speeds = speeds_of(scene, Vehicle(), px4.brakes_of(values), bool(values.get("CP_GO_NO_DATA")))
-    return px4.Px4Distances()(scene, speeds, values, None, 0)
+    return px4.Px4Distances()(scene, speeds, values, stick, 0)
 
 
 def for_ardupilot(scene, margin_m, backs_away=False):
@@ -69,7 +69,7 @@ def test_pymavlink_decodes_an_obstacle_on_the_left_and_a_heartbeat_each_second()
         ("clear", math.nan, math.nan, NO_DATA, 199),
         ("obstacle", 6, 2.5, 250, 250),
         ("obstacle", 0.7, 0.7, 70, 70),
-        ("obstacle", 0.02, 0, TOO_CLOSE_CM, TOO_CLOSE_CM),
+        ("obstacle", 0.02, 0, NO_DATA, TOO_CLOSE_CM),
         ("obstacle", math.nan, 4, 400, 400),
         ("obstacle", 700, 700, 1000, 1000),
         ("unknown", math.nan, 0, NO_DATA, 199),
@@ -84,6 +84,7 @@ def test_stop_is_no_data_for_px4_and_a_ring_at_the_margin_for_ardupilot():
     stop = Scene(0, 1, Sectors.unknown(IN_VIEW, 10), ("expired",))
     assert set(for_px4(stop).cm) == {NO_DATA}
     assert set(for_ardupilot(stop, 3.0).cm) == {299}
+    assert set(for_ardupilot(stop, None).cm) == {61}  # inside any margin that it may have
     short_sighted = replace(stop, sectors=Sectors.unknown(IN_VIEW, 1.5))
     assert set(for_ardupilot(short_sighted, 3.0).cm) == {150}  # beyond the maximum would read as clear
 
@@ -101,15 +102,25 @@ def test_the_wire_never_claims_more_than_was_measured(seed, max_range_m, ardupil
         free_cm, obstacle = float(clear_m[sector]) * 100 + 0.02, state[sector] == "obstacle"
         assert cm >= TOO_CLOSE_CM
         if state[sector] != "unknown" and free_cm >= 1.01 and not (obstacle and range_m[sector] < 0.01):
-            assert min(cm, wire.max_cm) <= max(TOO_CLOSE_CM, free_cm)
-            assert cm <= wire.max_cm + (not obstacle)
+            if ardupilot or cm != NO_DATA:  # which blocks that direction for PX4
+                assert min(cm, wire.max_cm) <= max(TOO_CLOSE_CM, free_cm)
+                assert cm <= wire.max_cm + (not obstacle)
         elif ardupilot:
             assert cm <= min(199, wire.max_cm) or not in_view[sector]
         else:
-            assert cm in (NO_DATA, TOO_CLOSE_CM)
-        if obstacle and not math.isnan(range_m[sector]) and (ardupilot or in_view[sector]):
-            lent = not ardupilot and cm == NO_DATA and range_m[sector] > 2
-            assert (wire.cm.min() if lent else cm) <= max(TOO_CLOSE_CM, float(range_m[sector]) * 100 + 0.02)
+            assert cm == NO_DATA
+        if obstacle and range_m[sector] <= max_range_m and (ardupilot or cm != NO_DATA):
+            assert cm <= max(TOO_CLOSE_CM, float(range_m[sector]) * 100 + 0.02)
+
+
+@given(st.integers(0, 2**32), st.booleans(), st.none() | st.integers(0, 71))
+def test_px4_gets_no_reading_inside_cp_dist_which_would_push_it_back(seed, goes_blind, stick):
+    rng = np.random.default_rng(seed)
+    range_m = np.where(rng.random(72) < rng.random(), rng.uniform(0, 4, 72), np.nan)
+    clear_m = np.where(rng.random(72) < rng.random() / 4, 0, 10)
+    scene = Scene(0, 1, Sectors.measured(range_m, clear_m, rng.random(72) < 0.9, 10))
+    wire = for_px4(scene, stick, CP_DIST=1.5, CP_GO_NO_DATA=goes_blind, MPC_VEL_MANUAL=5, MPC_XY_P=0.95)
+    assert wire.cm.min() >= 150
 
 
 @pytest.mark.parametrize(
@@ -131,21 +142,19 @@ def test_a_bad_address_is_refused(address, message):
 def test_an_obstacle_beside_the_view_stops_neither_autopilot_for_nothing():
     scene = with_sector(43, "obstacle", 5, 0)
     assert (for_px4(scene).cm[29], for_ardupilot(scene, 2.0).cm[29]) == (NO_DATA, 500)
-    scene = with_sector(43, "obstacle", 1, 0)
-    assert (for_px4(scene, keep_m=1.5).cm[29], for_px4(scene).cm[29]) == (100, TOO_CLOSE_CM)
+    assert for_px4(with_sector(43, "obstacle", 1, 0), CP_DIST=1.5).cm[36] > 500
 
 
 def test_a_far_obstacle_with_no_measured_way_brakes_px4_at_its_range_and_frees_nothing():
     scene = with_sector(33, "obstacle", 5, 0)
     assert for_px4(scene).cm[36:42].tolist() == [1001, 1001, 1001, NO_DATA, 500, 500]
-    assert for_px4(scene, keep_m=6).cm[39] == TOO_CLOSE_CM
 
 
 def test_a_px4_that_flies_into_no_data_is_given_none_in_view_or_as_a_stop():
-    wire = for_px4(with_sector(36, "unknown", math.nan, 0), goes_blind=True).cm
-    assert (wire[36], wire[39], wire[0]) == (TOO_CLOSE_CM, 1001, NO_DATA)
+    wire = for_px4(with_sector(36, "unknown", math.nan, 0), CP_DIST=1.5, CP_GO_NO_DATA=1).cm
+    assert (wire[36], wire[39], wire[0]) == (150, 151, NO_DATA)
     stop = Scene(0, 1, Sectors.unknown(IN_VIEW, 10), ("expired",))
-    assert set(for_px4(stop, goes_blind=True).cm) == {TOO_CLOSE_CM}
+    assert set(for_px4(stop, CP_DIST=1.5, CP_GO_NO_DATA=1).cm) == {150, 151}
 
 
 def test_ardupilots_split_rear_face_keeps_its_nearest_obstacle():
@@ -165,5 +174,4 @@ def test_several_cameras_share_one_message_and_a_faulty_one_blocks_only_its_own_
 def test_a_remembered_hazard_does_not_unbalance_the_stop():
     scene = Scene(0, 1, Sectors.unknown(IN_VIEW, 10), ("black",))
     scene.sectors.state[36], scene.sectors.range_m[36] = "obstacle", 0.7
-    cm = for_ardupilot(scene, 2.0, backs_away=True).cm
-    assert cm[[36, 18, 0, 54]].tolist() == [70, 199, 70, 199]
+    assert set(for_ardupilot(scene, 2.0, backs_away=True).cm) == {199}

@@ -28,6 +28,7 @@ from kerbsight_runtime.sources.live import LiveSource
 from kerbsight_runtime.sources.options import LiveOptions
 from kerbsight_runtime.sources.pairing import Capture
 from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.vehicle import VehicleState
 
 FPS = 30
 NOISE_FRAMES = 1000  # before a picture comes again, which would be the fault `frozen`
@@ -58,6 +59,10 @@ class Camera(LiveSource):
         shot = sim.render(world, RIG, ROVER_MOUNT, sim.Pose())
         self._image = np.hstack([shot.left, shot.right])
         self._noise = np.random.default_rng(0).integers(0, 2, self._image.size + NOISE_FRAMES, np.uint8)
+
+    def state_at(self, time_ns: int) -> VehicleState:
+        """The wheels stand still, so that no hazard is taken to come nearer while it is blind."""
+        return VehicleState(time_ns, velocity_mps=(0.0, 0.0, 0.0), yaw_rate_radps=0.0)
 
     def connect(self, device: str) -> Camera.Device:
         self._check_plug()

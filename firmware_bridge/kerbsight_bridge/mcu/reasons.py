@@ -36,6 +36,9 @@ WORDS = (
     "stereo_failed",
     "no_ground",
     "no_attitude",
+    "partly_covered",
+    "negative_disparity",
+    "wrong_mount",
 )
 CODES = {word: code for code, word in enumerate(WORDS, OTHER + 1)}
 
