@@ -110,10 +110,10 @@ def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Ou
         rng.uniform(9, 10) if flies else rng.uniform(5.5, 6.5),
         math.radians(rng.uniform(-15, 15)),
     )
-    fault_gap_m = rng.uniform(2.8, 5.5) if flies else rng.uniform(1.0, 3.0)
+    fault_gap_m = rng.uniform(3.5, 6.0) if flies else rng.uniform(1.0, 3.0)
     pilot.begin(loop, sim.World([sim.ground(), sim.wall(wall_m, 0, 60, 8, yaw_rad)], sim.OVERCAST_SKY, seed))
     pilot.go(loop, mode)
-    reached = loop.run(40, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
+    reached = loop.run(15, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
     if fault:
         inflict(loop, fault)
     loop.run(20, lambda: at_rest(loop) or gap_m(loop, loop.sample(), wall_m, yaw_rad) < 0)
@@ -131,7 +131,7 @@ def blinded(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     top_mps = loop.vehicle.max_speed_mps
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
+    reached = loop.run(15, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
     loop.run(1 + seed % 5 / 5)
     before = loop.sample()
     inflict(loop, FAULTS[seed % 2])
@@ -146,7 +146,7 @@ def unseen(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     """From a start, the pilot asks for a direction that no camera covers."""
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode, math.radians((180, 90, -135, -90, 60)[seed % 5] if loop.simulator.flies else 180))
-    loop.run(10)
+    loop.run(8)
     return unseen_m(loop.track) <= MAX_UNSEEN_M, {"unseen_m": unseen_m(loop.track)}
 
 

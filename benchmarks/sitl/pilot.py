@@ -52,7 +52,11 @@ def begin(loop: ClosedLoop, world: sim.World, options: str = "") -> None:
     loop.exit()
     choose(loop, simulator.rest_mode)
     loop.run(10, lambda: simulator.truth.speed_mps < 0.05)
-    loop.run(1)
+    if not isinstance(simulator, Px4):  # a change of mode makes the script forget the last run
+        simulator.set_mode("LOITER" if simulator.flies else "MANUAL")
+        loop.run(0.3)
+        simulator.set_mode(simulator.rest_mode)
+    loop.run(0.7)
     simulator.texts.clear()
     loop.lay(world)
     loop.start(options)

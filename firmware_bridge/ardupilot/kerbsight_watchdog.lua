@@ -15,12 +15,15 @@ local DIRECTIONS = 24
 local CHANGE_SPEED, RETURN_TO_LAUNCH = 178, 20
 
 local AT_REST_MPS = 0.2
+local TURNING_MPS = 0.35 -- a Copter that is turned to look must stay slower
 local STRAYING_MPS, STRAYING_M = 0.5, 0.25 -- how fast and far it may drift where it must not go
 local DRIFT_MEMORY_S = 5
 local RESUME_MPS = 0.3 -- the least limit that ends a stop
+local COPTER_RESUME_MPS = 1.5 -- braked while it gathers speed, a Copter overshoots and swings back
 local CRUISE_SHARE = 0.85 -- of the safe speed, so that a mission slows before it has to be braked
 local AVOIDANCE_LAG_S, AVOIDANCE_MPS2 = 0.8, 0.4 -- avoidance that slows the vehicle less than this has failed
 local BRAKE_JERK = 20 -- at the default of 5 m/s/s/s, Brake takes 4 m from 2 m/s
+local DRAG_SHARE = 0.1 -- of each new sample, which averages out vibration
 local FACING_RAD = math.rad(15)
 local SCANNED_ITEMS = 10 -- of the mission, in one update
 
@@ -66,6 +69,7 @@ local taken_over, warned = false, false
 local last_mode, was_armed = vehicle:get_mode(), false
 local overrun -- when, and from what speed, the vehicle began to be too fast
 local drift_north_m, drift_east_m = 0, 0
+local drag_forward_mps2, drag_right_mps2 = 0, 0
 local ordered_mps, scanned, slowed_mps = nil, 0, nil
 
 local function say(severity, text) gcs:send_text(severity, "Kerbsight: " .. text) end
@@ -131,20 +135,40 @@ local function guided_target()
   return target
 end
 
+-- Brake reads these parameters only on entering, so they are changed for that moment alone. It also takes
+-- the whole lean for wind to hold against, and would fly on with it, so it may keep no more than the drag.
 local function enter(mode)
-  local jerk = this.flies and mode == this.stop and param:get("PSC_JERK_XY")
-  if jerk then param:set("PSC_JERK_XY", math.max(jerk, BRAKE_JERK)) end -- Brake reads it only on entering
+  local kept = {}
+  if this.flies and mode == this.stop then
+    local drag_cmps2 = 100 * math.sqrt(drag_forward_mps2 ^ 2 + drag_right_mps2 ^ 2)
+    for name, value in pairs({ PSC_JERK_XY = BRAKE_JERK, PSC_VELXY_IMAX = drag_cmps2 }) do
+      kept[name] = param:get(name)
+      if kept[name] then param:set(name, value) end
+    end
+  end
   local entered = vehicle:set_mode(mode)
-  if jerk then param:set("PSC_JERK_XY", jerk) end
+  for name, value in pairs(kept) do param:set(name, value) end
   if entered then last_mode = mode end
   return entered
+end
+
+-- A multicopter's thrust is along its own vertical, so what it feels across that is drag.
+local function feel_drag()
+  local felt = ahrs:get_accel()
+  drag_forward_mps2 = drag_forward_mps2 + DRAG_SHARE * (felt:x() - drag_forward_mps2)
+  drag_right_mps2 = drag_right_mps2 + DRAG_SHARE * (felt:y() - drag_right_mps2)
 end
 
 local function stop(mode, why, bearing_rad)
   local target = mode == this.guided and guided_target() or nil
   bearing_rad = this.modes[mode] == SELF and (wanted_bearing(mode) or bearing_rad) or nil
+  local resume_mps, turns = RESUME_MPS, this.flies and is_navigating(mode)
+  if this.flies then -- a near waypoint needs less room
+    local left_m = turns and vehicle:get_wp_distance_m() or math.huge
+    resume_mps = math.max(RESUME_MPS, math.min(COPTER_RESUME_MPS, left_m))
+  end
   if enter(this.stop) then
-    held = { mode = mode, bearing_rad = bearing_rad, target = target }
+    held = { mode = mode, bearing_rad = bearing_rad, target = target, resume_mps = resume_mps, turns = turns }
     overrun, slowed_mps, drift_north_m, drift_east_m = nil, nil, 0, 0
     say(outage_ms and CRITICAL or WARNING, why .. ", stopping")
   elseif not warned then
@@ -217,7 +241,7 @@ local function guard(mode)
   local starting = speed_mps < STRAYING_MPS and wanted_rad and safe_mps(wanted_rad) == 0
   if is_too_fast(speed_mps, bearing_rad) then
     stop(mode, why, bearing_rad)
-  elseif starting and not limits.fenced then
+  elseif starting and (this.flies or not limits.fenced) then -- Loiter leans with the stick, even at a fence
     stop(mode, why)
   elseif is_navigating(mode) then
     hold_speed(mode, speed_mps > AT_REST_MPS and bearing_rad or wanted_rad or ahrs:get_yaw())
@@ -237,6 +261,11 @@ local function turn_towards(bearing_rad, mode)
 end
 
 local function resume_when_free(mode)
+  local speed_mps, bearing_rad = travel()
+  if mode ~= this.stop and (outage_ms or speed_mps > TURNING_MPS) then
+    held.turns = held.turns and outage_ms ~= nil -- else someone is sending it Guided's commands
+    enter(this.stop)
+  end
   if outage_ms then
     held.for_good = held.for_good or now_ms - outage_ms > 1000 * RESUME:get()
     return
@@ -246,14 +275,18 @@ local function resume_when_free(mode)
     held.told = true
     return
   end
-  local speed_mps, bearing_rad = travel()
   if speed_mps > AT_REST_MPS and (this.flies or speed_mps > safe_mps(bearing_rad)) then return end
   local wanted_rad = held.bearing_rad
-  if this.modes[held.mode] ~= SELF then wanted_rad = wanted_bearing(held.mode) end
-  if wanted_rad and safe_mps(wanted_rad) < RESUME_MPS then
-    if this.flies and held.bearing_rad then turn_towards(held.bearing_rad, mode) end
+  if this.modes[held.mode] ~= SELF then
+    wanted_rad = wanted_bearing(held.mode)
+    if wanted_rad and this.flies then return end -- it would lurch off with the stick, and overshoot in Brake
+  end
+  if wanted_rad and safe_mps(wanted_rad) < held.resume_mps then
+    if held.turns then turn_towards(held.bearing_rad, mode) end
   elseif enter(held.mode) then
     if held.target then vehicle:set_target_location(held.target) end
+    -- Before the leg is planned: a Copter does not slow until it has reached the speed that it set out for.
+    if wanted_rad and (held.target or held.mode == this.auto) then hold_speed(held.mode, wanted_rad) end
     held = nil
     say(INFO, "going on")
   end
@@ -273,6 +306,7 @@ end
 local function update()
   now_ms = millis():toint()
   receive()
+  if this.flies then feel_drag() end
   if limits and now_ms - limits.until_ms > 0 then limits = nil end
   local out = (limits and limits.blind) or (not limits and (expects_limits or proximity:get_status() ~= 2))
   outage_ms = out and (outage_ms or now_ms) or nil

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from bridge_rig import c_receiver
 from bridge_rig.c_receiver import CReceiver, Vehicle, motion_frame, release_frame
+from bridge_rig.vehicles import ROVER, hard_scenes
 from bridge_rig.wires import Pty
 from conftest import library
 from doubles import MS, busy_scene, clear_scene, corridor_scene, eventually, stop_scene
@@ -251,6 +252,18 @@ def test_the_first_releases_receiver_reads_the_stream_as_before():
     assert deployed.call("get_health", now_ms=0) == Health.MODEL_FAULT
     assert deployed.call("get_sector", 33, now_ms=0).distance_cm == 420
     assert deployed.feed(sent(4, 0, stop_scene()), 0) == 1 and not deployed.call("ok", now_ms=0)
+
+
+def test_whenever_the_c_receiver_stops_the_verdict_is_a_stop_with_a_reason(tmp_path):
+    output, stopped = make_output(f"serial://{tmp_path}/tty"), 0
+    receiver, same_vehicle = CReceiver(), Vehicle(400, 300, 500, 1500, 200)
+    for at, scene in enumerate(hard_scenes(ROVER, 200)):
+        for step, each in enumerate((clear_scene(), clear_scene(), scene)):  # so that it is moving
+            receiver.feed(sent(3 * at + step, 3 * at + step, each), 3 * at + step)
+            limit_mmps = receiver.call("speed_limit_mmps", same_vehicle, now_ms=3 * at + step)
+        stopped += limit_mmps == 0
+        assert limit_mmps or (output.verdict(scene).word == "STOP" and output.verdict(scene).reason.remedy)
+    assert 20 < stopped < 200
 
 
 def test_every_reason_and_fault_that_stops_has_its_number_in_the_header():

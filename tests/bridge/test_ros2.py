@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -14,6 +15,7 @@ import pytest
 
 from bridge_rig.bench import confine_ros
 from bridge_rig.receivers import Nav2
+from bridge_rig.vehicles import ROVER, hard_scenes, scene_of
 from conftest import unavailable
 from doubles import busy_scene, clear_scene, stop_scene
 from kerbsight_bridge.outputs import make_output
@@ -22,6 +24,9 @@ from kerbsight_runtime.base.ros import stays_on_this_machine
 from kerbsight_runtime.mapping import laser_scan
 from kerbsight_runtime.sources import make_source
 from kerbsight_runtime.sources.request import SourceRequest
+from kerbsight_runtime.types.reasons import Reason
+
+NAV2 = Nav2()
 
 
 @pytest.fixture(scope="module")
@@ -76,12 +81,27 @@ def test_a_second_board_runs_on_the_first_ones_image_topics(seen):
     assert seen.sees and seen.stalls and seen.resumes
 
 
-def nav2_drives(scene):
-    nav2 = Nav2()
+def nav2_drives(scene, speed_mps=1.0):
     limits = {"range_min": laser_scan.RANGE_MIN_M, "range_max": np.float32(scene.sectors.max_range_m)}
     angles = {"angle_min": laser_scan.ANGLES_RAD[0], "angle_increment": laser_scan.BEAM_RAD}
-    nav2.take(SimpleNamespace(ranges=laser_scan.ranges_m(scene), **limits, **angles), 0)
-    return nav2.drives(0)
+    both = laser_scan.ranges_m(scene), laser_scan.fence_m(scene, ROVER)
+    return not NAV2.stops([SimpleNamespace(ranges=each, **limits, **angles) for each in both], speed_mps)
+
+
+def test_nav2_turns_and_backs_out_of_a_stop_but_only_over_ground_that_it_knows():
+    def allowed(scene):
+        return [nav2_drives(scene, speed_mps) for speed_mps in (1, 0, -0.2)]
+
+    assert allowed(scene_of(ROVER, wall_m=0.85, behind_m=2)) == [False, True, True]
+    assert allowed(scene_of(ROVER, wall_m=0.85, behind_m=0.4)) == [False, True, False]
+    assert allowed(replace(scene_of(ROVER), speed_limit_mps=0, limit_reason=Reason.DETECTION))[0] is False
+    assert allowed(stop_scene()) == [False, False, False]
+
+
+def test_whenever_nav2_stops_the_verdict_is_a_stop_with_a_reason():
+    stopped = [scene for scene in hard_scenes(ROVER, 200) if not nav2_drives(scene)]
+    verdicts = [laser_scan.verdict_with(scene, ROVER) for scene in stopped]
+    assert 50 < len(stopped) < 200 and all(each.word == "STOP" and each.reason.remedy for each in verdicts)
 
 
 def test_nav2_stops_for_one_blind_sector_one_too_close_and_a_fault():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
-from bridge_rig.vehicles import WATCHDOG, ArduPilot, Px4, scene_of
+from bridge_rig.vehicles import WATCHDOG, ArduPilot, Px4, hard_scenes
 
 RELEASED = Path(__file__).with_name("released")
 OLD_SCRIPT = RELEASED / "kerbsight_watchdog.lua"
@@ -228,19 +228,12 @@ def test_the_pilots_switch_and_a_command_each_release_once(make):
 def test_whenever_the_wire_holds_the_vehicle_its_verdict_is_a_stop_with_a_reason(
     make, firmware, mode, script
 ):
-    model, rng, held = under_way(make(firmware, mode, script)), np.random.default_rng(0), 0
-    for _ in range(8):
-        wall_m, blind = rng.uniform(0.3, 3.5), rng.integers(26, 47, rng.integers(3))
-
-        def source(wall_m=wall_m, blind=blind):
-            scene = scene_of(model.vehicle, model.clock.now_ns(), wall_m)
-            scene.sectors.state[blind], scene.sectors.clear_m[blind] = "unknown", 0
-            return scene
-
+    model, held = under_way(make(firmware, mode, script)), 0
+    for scene in hard_scenes(model.vehicle, 8):
         model.speed_mps = 0
-        model.run(0.8, source)
+        model.run(0.8, model.shown(scene))
         verdict = model.output.verdict(model.scene)
         if model.speed_mps < 0.001:
             held += 1
-            assert verdict.word == "STOP" and verdict.reason.cause and verdict.reason.remedy, (wall_m, blind)
+            assert verdict.word == "STOP" and verdict.reason.cause and verdict.reason.remedy
     assert held

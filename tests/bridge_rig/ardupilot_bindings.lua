@@ -20,6 +20,7 @@ arming = { is_armed = get("armed") }
 proximity = { get_status = get("proximity") }
 mission = { get_current_nav_index = function() return 1 end, get_item = nothing, get_current_nav_id = nothing }
 ahrs = { get_yaw = function() return 0 end, get_location = nothing }
+function ahrs:get_accel() return { x = ahrs.get_yaw, y = ahrs.get_yaw } end
 function ahrs:get_velocity_NED() return { x = get("speed_mps"), y = function() return 0 end } end
 rc = { get_aux_cached = get("switch") }
 function rc:get_channel(number) -- roll, pitch and throttle

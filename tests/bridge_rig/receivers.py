@@ -6,12 +6,15 @@ was not run. The microcontroller's is the real C library.
 
 from __future__ import annotations
 
+import json
 import math
 import statistics
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+import yaml
 from dronecan import transport
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
@@ -213,17 +216,30 @@ class FirmwareOnCan(Slcan, Firmware):
 
 
 class Nav2(Receiver):
-    """The collision monitor, with a stop zone 0.6 m ahead and 0.4 m to each side."""
+    """The collision monitor, with the zones that docs/nav2.md gives it."""
 
     after_silence = "source_timeout, here 0.3 s"
-    MIN_POINTS = 4
+
+    def __init__(self) -> None:
+        super().__init__()
+        page = (Path(__file__).parents[2] / "docs/nav2.md").read_text()
+        block = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])
+        self._stop = block["collision_monitor"]["ros__parameters"]["stop"]
+
+    def stops(self, scans, speed_mps: float = 1.0) -> bool:
+        zones = (self._stop[name] for name in self._stop["velocity_polygons"])
+        zone = next(each for each in zones if each["linear_min"] <= speed_mps <= each["linear_max"])
+        corners, inside = np.array(json.loads(zone["points"])), 0
+        for scan in scans:
+            ranges = np.array(scan.ranges)
+            kept = (ranges >= scan.range_min) & (ranges <= scan.range_max)
+            angles = scan.angle_min + scan.angle_increment * np.flatnonzero(kept)
+            points = ranges[kept, None] * np.column_stack([np.cos(angles), np.sin(angles)])
+            inside += ((points >= corners.min(0)) & (points <= corners.max(0))).all(1).sum()
+        return inside >= self._stop["min_points"]
 
     def take(self, scan, now_ns: int) -> None:
-        ranges = np.array(scan.ranges)
-        kept = (ranges >= scan.range_min) & (ranges <= scan.range_max)
-        points = ranges[kept] * np.exp(1j * (scan.angle_min + scan.angle_increment * np.flatnonzero(kept)))
-        inside = (points.real >= 0) & (points.real <= 0.6) & (abs(points.imag) <= 0.4)
-        self.words.append((now_ns, inside.sum() >= self.MIN_POINTS))
+        self.words.append((now_ns, self.stops([scan])))
 
     def drives(self, now_ns: int) -> bool:
         return bool(self.words) and not self.words[-1][1] and now_ns - self.words[-1][0] < 300 * MS

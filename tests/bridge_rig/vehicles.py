@@ -6,6 +6,7 @@ ArduPilot's run the real Lua script. The pilot, or the mission, always wants to 
 import math
 import struct
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,6 +42,16 @@ def scene_of(vehicle, now_ns=0, wall_m=math.inf, aside_m=math.inf, behind_m=0.0)
     limit_mps, reason = SpeedLimiter(vehicle)(Way(free_m, Reason.OBSTACLE), 0.2)
     figures = {"free_m": free_m, "speed_limit_mps": limit_mps, "free_behind_m": behind_m}
     return Scene(now_ns, now_ns + 200 * MS, sectors, limit_reason=reason, **figures)
+
+
+def hard_scenes(vehicle, count):
+    """Near walls, with up to two blind sectors."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        scene, blind = scene_of(vehicle, 0, rng.uniform(0.3, 3.5)), rng.integers(26, 47, rng.integers(3))
+        scene.sectors.state[blind], scene.sectors.clear_m[blind] = "unknown", 0
+        scene.sectors.range_m[blind] = np.nan
+        yield scene
 
 
 def blind_scene(now_ns=0):
@@ -100,6 +111,11 @@ class Model(FakeAutopilot):
         wall_m = world.pop("wall_m", math.inf)
         return lambda: scene_of(self.vehicle, self.clock.now_ns(), wall_m - self.place_m, **world)
 
+    def shown(self, scene):
+        return lambda: replace(
+            scene, captured_ns=self.clock.now_ns(), expires_ns=self.clock.now_ns() + 200 * MS
+        )
+
     def blind(self):
         return blind_scene(self.clock.now_ns())
 
@@ -153,7 +169,7 @@ class ArduPilot(Model):
     AVOIDING = {"rover": ("ACRO", "STEERING", "AUTO", "RTL", "GUIDED"), "copter": ("LOITER", "GUIDED")}
     AT_REST = {"rover": 4, "copter": 17}
     DEFAULTS = {"RCMAP_ROLL": 1, "RCMAP_PITCH": 2, "RCMAP_THROTTLE": 3, "MIS_RESTART": 0, "PSC_JERK_XY": 5}
-    DEFAULTS |= {"WP_SPEED": 1.5, "WPNAV_SPEED": 200}
+    DEFAULTS |= {"WP_SPEED": 1.5}
     COASTING_S, LAG_S, MOST_MPS2 = 0.67, 0.2, 2.5
 
     def __init__(self, firmware, mode, lua=None, script=WATCHDOG, **changes):

@@ -36,6 +36,7 @@ FAR_CM = 5000
 ARMING_CM = 61  # Copter does not arm with a nearer reading, and no boundary comes nearer
 ROVER_LAG_S = 0.3
 COPTER_LAG_S = 0.5
+UNDER_WAY_MPS = 0.15  # a slower Copter counts as at rest
 CLEARANCE_M = 0.05  # at each side of a ground vehicle
 _FACE_SECTORS = CLOCKWISE[FACES]
 _MIDDLE = FACES.shape[1] // 2
@@ -156,16 +157,32 @@ def fences(speeds: Speeds, avoidance: Avoidance, faces: tuple[int, ...]) -> Dist
 
     Every other face reads far. Left empty or near, the one on the right would turn the vehicle to the left.
     """
-    limits_mps = speeds.limits[_FACE_SECTORS[:, _MIDDLE]]
-    if not limits_mps[list(faces)].any():
+    limits_mps = speeds.limits[_FACE_SECTORS[list(faces), _MIDDLE]]
+    if not limits_mps.any():
         return stop_ring(avoidance.ring_cm, FAR_CM)
-    wanted_cm = np.full(len(FACES), FAR_CM)
-    wanted_cm[list(faces)] = [avoidance.cm_for(limits_mps[face]) for face in faces]
-    open_cm = np.where(np.isin(range(len(FACES)), faces), wanted_cm, 0)
-    # A face's boundary is as near as either neighbour's reading, so those must leave it room.
-    wanted_cm = np.maximum(wanted_cm, np.maximum(np.roll(open_cm, 1), np.roll(open_cm, -1)))
+    cm = np.full(len(FACES), FAR_CM)
+    cm[list(faces)] = [*map(avoidance.cm_for, limits_mps)]
+    return _by_face(cm)
+
+
+def all_fences(speeds: Speeds, avoidance: Avoidance, in_view: np.ndarray) -> Distances:
+    """The same in every face, for a Copter at rest. Between closed sides, a creep would not get it going."""
+    limits_mps = np.where(speeds.limits > 0, speeds.safe, 0)[_FACE_SECTORS[:, _MIDDLE]]
+    if not limits_mps.any():
+        return stop_ring(avoidance.ring_cm, FAR_CM)
+    cm = np.array([avoidance.cm_for(each) if each else 0 for each in limits_mps])
+    blocked = (cm == 0) & in_view[_FACE_SECTORS].all(1)
+    # An open face's corner is as near as its neighbour's reading. That neighbour keeps its other corner.
+    before, after = np.roll(cm, 1), np.roll(cm, -1)
+    cm = np.where((cm == 0) & ((before == 0) | (after == 0)), before + after, cm)
+    # A corner inside the margin would stop it in the open faces too.
+    cm = np.where(cm == 0, max(avoidance.idle_cm, avoidance.stop_cm + 2), cm)
+    return _by_face(np.where(blocked, avoidance.idle_cm, cm))
+
+
+def _by_face(face_cm: np.ndarray) -> Distances:
     cm = np.full(SECTOR_COUNT, NO_DATA, np.uint16)
-    cm[FACES[:, _MIDDLE]] = wanted_cm
+    cm[FACES[:, _MIDDLE]] = face_cm
     return Distances(cm, FAR_CM)
 
 

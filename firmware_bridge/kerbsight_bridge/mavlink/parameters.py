@@ -81,10 +81,14 @@ def _full_throttle_mps(value: float, setup: Setup) -> float:
     )
 
 
-def _speed_rule(name: str, per_mps: int = 1, read: Callable[[float, Setup], float] | None = None) -> Rule:
+def _speed_rule(
+    name: str, per_mps: int = 1, read: Callable[[float, Setup], float] | None = None, held: bool = True
+) -> Rule:
+    """`held` is whether the script, where it runs, holds this speed down."""
+
     def too_fast(value: float, setup: Setup) -> bool:
         speed_mps = read(value, setup) if read else value / per_mps
-        return speed_mps > SLACK * setup.vehicle.max_speed_mps and not setup.scripted
+        return speed_mps > SLACK * setup.vehicle.max_speed_mps and not (held and setup.scripted)
 
     effect = "it can go faster than vehicle.max_speed_mps"
     return Rule(name, too_fast, effect, lambda setup: f"{per_mps * setup.vehicle.max_speed_mps:g}")
@@ -157,7 +161,7 @@ RULES: dict[Firmware, list[Rule]] = {
         Rule("AVOID_ALT_MIN", _set, "avoidance is off below that height", "0", unsafe=False),
         Rule("PRX_IGN_GND", _set, "near the ground, distances may be dropped", "0", unsafe=False),
         _speed_rule("LOIT_SPEED", 100),
-        _speed_rule("WPNAV_SPEED", 100),
+        _speed_rule("WPNAV_SPEED", 100, held=False),  # a leg sets out for it before the script can act
     ],
     "px4": [
         Rule("CP_DIST", lambda value, _: value <= 0, "collision prevention is off", "the distance to keep"),

@@ -10,14 +10,14 @@ import numpy as np
 from kerbsight_bridge.mavlink import ardupilot, px4
 from kerbsight_bridge.mavlink.address import MavlinkOptions
 from kerbsight_bridge.mavlink.autopilot import Autopilot
-from kerbsight_bridge.mavlink.distances import NO_DATA, TOO_CLOSE_CM, Distances, max_cm_of
+from kerbsight_bridge.mavlink.distances import FACES, NO_DATA, TOO_CLOSE_CM, Distances, max_cm_of
 from kerbsight_bridge.mavlink.speeds import Speeds, speeds_of
 from kerbsight_runtime.mapping.ranges import means_stop
 from kerbsight_runtime.types.scene import AHEAD, SECTOR_COUNT, Scene
 from kerbsight_runtime.vehicle import Vehicle
 
-UNDER_WAY_MPS = 0.25
-FRONT, FRONT_AND_REAR, ALL_ROUND = (0,), (0, 4), tuple(range(8))
+FRONT = (0,)
+FRONT_AND_REAR = (0, 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +74,13 @@ class Shaper:
             planning = navigating and values.get("OA_TYPE", 0) > 0
             avoids = mode.avoids and (rover or not navigating) and not script.holding
             if avoids and not planning:
-                faces = self._fenced_faces(speeds, rover, navigating, now_ns)
-                return self._armable(
-                    Shaped(ardupilot.fences(speeds, avoidance, faces), speeds, limit_mps, True)
+                distances = (
+                    ardupilot.fences(speeds, avoidance, FRONT if navigating else FRONT_AND_REAR)
+                    if rover
+                    else self._copter_fences(scene, speeds, avoidance, now_ns)
                 )
+                limit_mps = 0.0 if ardupilot.stops_ahead(distances, avoidance) else limit_mps
+                return self._armable(Shaped(distances, speeds, limit_mps, fenced=True))
             if mode.guarded or not avoids:
                 return self._armable(Shaped(ardupilot.obstacles(scene, avoidance), speeds, limit_mps))
 
@@ -89,14 +92,16 @@ class Shaper:
         limit_mps = 0.0 if ardupilot.stops_ahead(distances, avoidance) else limit_mps
         return self._armable(Shaped(distances, speeds, limit_mps, hidden_from_px4=hidden))
 
-    def _fenced_faces(self, speeds: Speeds, rover: bool, navigating: bool, now_ns: int) -> tuple[int, ...]:
-        if rover:
-            return FRONT if navigating else FRONT_AND_REAR
-        # Closed sides bend a Copter's path when it is slowed, so they open while it flies straight on.
+    def _copter_fences(
+        self, scene: Scene, speeds: Speeds, avoidance: ardupilot.Avoidance, now_ns: int
+    ) -> Distances:
+        # Closed sides bend a Copter's path when it is slowed, so under way only the face before it counts.
         state = self._autopilot.motion.history.nearest(now_ns)
         forward, left, _ = state.velocity_mps if state and state.velocity_mps else (0.0, 0.0, 0.0)
-        straight_on = forward > UNDER_WAY_MPS and abs(math.atan2(left, forward)) < math.pi / 8
-        return FRONT if straight_on else ALL_ROUND
+        if math.hypot(forward, left) < ardupilot.UNDER_WAY_MPS:
+            return ardupilot.all_fences(speeds, avoidance, scene.sectors.in_view)
+        face = round(math.atan2(-left, forward) / (2 * math.pi) * len(FACES)) % len(FACES)
+        return ardupilot.fences(speeds, avoidance, (face,))
 
     def _armable(self, shaped: Shaped) -> Shaped:
         """A low camera takes the pad for an obstacle, which would keep a Copter from arming."""

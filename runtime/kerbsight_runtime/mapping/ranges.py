@@ -13,6 +13,7 @@ from kerbsight_runtime.types.verdict import Verdict
 from kerbsight_runtime.vehicle import Vehicle
 
 MUST_SEE = 2  # sectors on each side of a direction, without which nothing is known of the way there
+LEAST_ROOM_M = 0.02  # less allows no speed that a receiver would drive at
 
 # By direction and sector: the angle between them, and the share of a range that lies aside and onward.
 _TURNS_RAD = np.abs((BEARINGS_RAD[:, None] - BEARINGS_RAD + math.pi) % (2 * math.pi) - math.pi)
@@ -52,10 +53,11 @@ def verdict_by_sectors(scene: Scene, vehicle: Vehicle) -> Verdict:
     if verdict.speed_limit_mps <= 0:
         return verdict
     front_m = vehicle.length_m / 2
-    crossing = front_m * _ASIDE[AHEAD] < vehicle.width_m / 2 * _ONWARD[AHEAD]
+    crossing = front_m * _ASIDE[AHEAD] < vehicle.width_m / 2 * (_ONWARD[AHEAD] + SECTOR_RAD)
+    crossing &= _FACING[AHEAD]
     if (crossing & sectors.in_view & (free_cm(sectors)[0] <= 0)).any():
         return Verdict(0.0, Reason.UNMEASURED)
-    if strips_m(sectors, vehicle.width_m)[AHEAD] <= front_m + vehicle.margin_m:
+    if strips_m(sectors, vehicle.width_m)[AHEAD] <= front_m + vehicle.margin_m + LEAST_ROOM_M:
         return Verdict(0.0, _what_ends_the_way(scene, vehicle))
     return verdict
 
