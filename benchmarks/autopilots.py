@@ -15,6 +15,7 @@ import json
 import logging
 import math
 import os
+import signal
 import socket
 import struct
 import sys
@@ -43,7 +44,7 @@ MODES = {
 FAULTS = ("covered", "stalled", "exited", "restarted", "killed")
 HALF_VIEW_RAD = math.radians(45)
 MAX_UNSEEN_M = 0.5
-HOLD_S = 6.0  # the pilot keeps pushing for so long after a stop
+HOLD_S = 4.0  # the pilot keeps pushing for so long after a stop
 RESTART_S = 2.0
 LANE_M = 2.0
 # Full stick asks for twice the top speed, and Copter's Loiter for its default of 12.5 m/s.
@@ -105,14 +106,17 @@ def inflict(loop: ClosedLoop, fault: str) -> None:
 def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Outcome:
     """Towards a wall up to 15° askew. A fault comes at full speed, or while the vehicle brakes."""
     rng, flies = np.random.default_rng([seed, len(fault or "")]), loop.simulator.flies
-    wall_m, yaw_rad = rng.uniform(10, 11) if flies else rng.uniform(7, 8), math.radians(rng.uniform(-15, 15))
-    fault_gap_m = rng.uniform(2.8, 5.5) if flies else rng.uniform(1.0, 3.0)
+    wall_m, yaw_rad = (
+        rng.uniform(9, 10) if flies else rng.uniform(5.5, 6.5),
+        math.radians(rng.uniform(-15, 15)),
+    )
+    fault_gap_m = rng.uniform(3.5, 6.0) if flies else rng.uniform(1.0, 3.0)
     pilot.begin(loop, sim.World([sim.ground(), sim.wall(wall_m, 0, 60, 8, yaw_rad)], sim.OVERCAST_SKY, seed))
     pilot.go(loop, mode)
-    reached = loop.run(40, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
+    reached = loop.run(15, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
     if fault:
         inflict(loop, fault)
-    loop.run(20, lambda: at_rest(loop))
+    loop.run(20, lambda: at_rest(loop) or gap_m(loop, loop.sample(), wall_m, yaw_rad) < 0)
     loop.run(HOLD_S)
     figures = {
         "gap_m": min(gap_m(loop, each, wall_m, yaw_rad) for each in loop.track),
@@ -127,11 +131,11 @@ def blinded(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     top_mps = loop.vehicle.max_speed_mps
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
-    loop.run(1.5 + seed % 5 / 5)
+    reached = loop.run(15, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
+    loop.run(1 + seed % 5 / 5)
     before = loop.sample()
     inflict(loop, FAULTS[seed % 2])
-    loop.run(HOLD_S)
+    loop.run(10, lambda: at_rest(loop, 2))
     after = [each for each in loop.track if each.time_s >= before.time_s]
     rest_m = max(float(np.linalg.norm(each.place_m - before.place_m)) for each in after)
     passed = reached and at_rest(loop) and rest_m <= (3.0 if loop.simulator.flies else 1.6)
@@ -142,15 +146,15 @@ def unseen(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     """From a start, the pilot asks for a direction that no camera covers."""
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode, math.radians((180, 90, -135, -90, 60)[seed % 5] if loop.simulator.flies else 180))
-    loop.run(10)
+    loop.run(8)
     return unseen_m(loop.track) <= MAX_UNSEEN_M, {"unseen_m": unseen_m(loop.track)}
 
 
 def cruise(loop: ClosedLoop, mode: str, seed: int, street: bool) -> Outcome:
-    """The mean speed from 4 to 20 m, and how far it ever leaves its line."""
+    """The mean speed from 4 to 16 m, and how far it ever leaves its line."""
     pilot.begin(loop, sim.pavement(seed) if street else lane(seed=seed))
     pilot.go(loop, mode)
-    arrived = loop.run(40, lambda: along_m(loop) >= 20)
+    arrived = loop.run(40, lambda: along_m(loop) >= 16)
     first = next((each for each in loop.track if each.place_m[0] >= 4), loop.track[0])
     last = loop.track[-1]
     share = (last.place_m[0] - first.place_m[0]) / (last.time_s - first.time_s) / loop.vehicle.max_speed_mps
@@ -189,17 +193,17 @@ def back_out(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
 
 
 def brief_cover(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
-    """The same 14 m, without and with 0.3 s of cover."""
+    """The same route, without and with 0.3 s of cover."""
     times_s = []
     for covered in (False, True):
         pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
         pilot.go(loop, mode)
-        loop.run(20, lambda: along_m(loop) >= 4 + seed % 5 / 2)
+        loop.run(20, lambda: along_m(loop) >= 3 + seed % 5 / 2)
         start_s = loop.simulator.now_s
         loop.camera.fault = "covered" if covered else None
         loop.run(0.29)
         loop.camera.fault = None
-        loop.run(60, lambda: along_m(loop) >= 18)
+        loop.run(60, lambda: along_m(loop) >= 12)
         times_s.append(loop.simulator.now_s - start_s)
     return times_s[1] - times_s[0] <= 3, {"delay_s": times_s[1] - times_s[0], "route_s": times_s[0]}
 
@@ -348,7 +352,11 @@ def trace(loop: ClosedLoop) -> None:
     line += f" {math.degrees(sample.pose.yaw_rad):5.0f} deg {sample.speed_mps:5.2f} m/s"
     if scene and loop.pipeline:
         verdict = loop.pipeline.outputs[0].verdict(scene)
-        line += f"  free {scene.free_m:5.2f} m, {headline(verdict)}"
+        line += f"  free {scene.free_m:5.2f} and {scene.free_behind_m:4.2f} m, {headline(verdict)}"
+        if (found := np.isfinite(scene.sectors.range_m)).any():
+            nearest = np.nanargmin(scene.sectors.range_m)
+            bearing_deg = math.degrees(scene.sectors.bearing_rad[nearest])
+            line += f"; {found.sum()} sectors, from {scene.sectors.range_m[nearest]:.1f} m at {bearing_deg:.0f} deg"
     print(line, file=sys.stderr)
 
 
@@ -369,6 +377,7 @@ def main() -> int:
     if not (options.ardupilot or options.px4):
         parser.error("give --ardupilot or --px4")
     confine_to_loopback()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the autopilot is ended too
     cv2.setNumThreads(1)
     logging.basicConfig(level=logging.INFO if options.trace else logging.ERROR, format="%(message)s")
     chosen = [cell for cell in cells() if any(fnmatch.fnmatch(cell.path, each) for each in options.only)]
@@ -378,6 +387,7 @@ def main() -> int:
             continue
         with closing(launch()) as simulator:
             loop = ClosedLoop(simulator, options.width)
+            pilot.get_ready(loop)
             if options.trace:
                 loop.watch = partial(trace, loop)
             for cell in own:

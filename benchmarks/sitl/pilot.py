@@ -15,7 +15,7 @@ from sitl.simulator import Sticks
 ALTITUDE_M = 2.0
 BOOT_S = 45.0  # until ArduPilot uses its GPS
 ROUTE_M = 60.0
-SETTLE_S = 3.0  # for Kerbsight to hear the autopilot and read its parameters
+SETTLE_S = 2.0  # for Kerbsight to hear the autopilot and read its parameters
 OPEN_GROUND = sim.World([sim.ground()], sim.OVERCAST_SKY)
 
 
@@ -52,7 +52,11 @@ def begin(loop: ClosedLoop, world: sim.World, options: str = "") -> None:
     loop.exit()
     choose(loop, simulator.rest_mode)
     loop.run(10, lambda: simulator.truth.speed_mps < 0.05)
-    loop.run(1)
+    if not isinstance(simulator, Px4):  # a change of mode makes the script forget the last run
+        simulator.set_mode("LOITER" if simulator.flies else "MANUAL")
+        loop.run(0.3)
+        simulator.set_mode(simulator.rest_mode)
+    loop.run(0.7)
     simulator.texts.clear()
     loop.lay(world)
     loop.start(options)
