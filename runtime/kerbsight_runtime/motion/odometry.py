@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from kerbsight_runtime.vehicle import VehicleState, rotation
 
 PATCH_PX = 96
 PATCH_DEPTH = 1.6  # the patch's side, as a multiple of the distance from the camera to its near edge
+PATCH_STEP = 1.08
 MIN_TRACKS = 8
 MAX_STEP_M = 1000.0  # a longer step in one cycle is a damaged reading
 STILL_PX = 0.15  # less is noise, which must not add up while the vehicle waits
@@ -30,6 +31,7 @@ class GroundView:
     left: np.ndarray
     disparity: Disparity
     nearest_m: float  # the range from the camera at which measuring begins
+    patches: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,10 @@ def reported_motion(
 def visual_odometry(before: GroundView, after: GroundView) -> Motion | None:
     """The motion of the nearest ground between two views, warped to look down. None if too little agrees."""
     to_ground = _patch_to_ground(before)
-    (old, old_ground), (new, _) = (_from_above(ground, to_ground) for ground in (before, after))
-    start = _GRID[old_ground[tuple(_GRID.astype(int).T[::-1])]]
+    start = _GRID[_on_ground(before, to_ground)]
     if len(start) < MIN_TRACKS:
         return None
+    old, new = _from_above(before, to_ground), _from_above(after, to_ground)
     # Paving repeats, so the search starts from the shift of the whole patch, in which fine grain decides.
     shift, _ = cv2.phaseCorrelate(old.astype(np.float32), new.astype(np.float32), _WINDOW)
     end, found, _ = cv2.calcOpticalFlowPyrLK(
@@ -106,12 +108,14 @@ def visual_odometry(before: GroundView, after: GroundView) -> Motion | None:
 
 
 _WINDOW = cv2.createHanningWindow((PATCH_PX, PATCH_PX), cv2.CV_32F)
+_HALVED = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 2]])
 
 
 def _patch_to_ground(ground: GroundView) -> np.ndarray:
     """From (column, row, 1) to (x, y, 1): a square ahead of the camera, at the bottom of its view."""
     pose = ground.view.pose
-    near_m = max(ground.nearest_m, pose.position_m[2] / 2)
+    # Rounded up, so that most views are warped once for both of the steps that they are part of.
+    near_m = PATCH_STEP ** math.ceil(math.log(max(ground.nearest_m, pose.position_m[2] / 2), PATCH_STEP))
     step = PATCH_DEPTH * near_m / PATCH_PX
     ahead = np.array([[0, step, near_m], [step, 0, -step * PATCH_PX / 2], [0, 0, 1]])
     to_body = rotation(0, 0, pose.yaw_rad)
@@ -119,21 +123,29 @@ def _patch_to_ground(ground: GroundView) -> np.ndarray:
     return to_body @ ahead
 
 
-def _from_above(ground: GroundView, to_ground: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The patch's grey levels, and where it is measured to be ground."""
-    view = ground.view
-    (x, y, z) = ground.view.pose.position_m
-    to_pixel = view.ray_to_pixel @ np.array([[1, 0, -x], [0, 1, -y], [0, 0, -z]]) @ to_ground
+def _to_pixel(view: Projection, to_ground: np.ndarray) -> np.ndarray:
+    (x, y, z) = view.pose.position_m
+    return view.ray_to_pixel @ np.array([[1, 0, -x], [0, 1, -y], [0, 0, -z]]) @ to_ground
 
-    def warp(image: np.ndarray, scale: int, how: int) -> np.ndarray:
-        shrink = np.array([[1, 0, (1 - scale) / 2], [0, 1, (1 - scale) / 2], [0, 0, scale]])
-        size = (scale * PATCH_PX, scale * PATCH_PX)
-        return cv2.warpPerspective(image, to_pixel @ shrink, size, flags=how | cv2.WARP_INVERSE_MAP)
 
-    grey = cv2.resize(to_grey(warp(ground.left, 2, cv2.INTER_LINEAR)), None, None, 0.5, 0.5, cv2.INTER_AREA)
-    depth_m = (
-        to_pixel[2, 0] * np.arange(PATCH_PX) + to_pixel[2, 1] * np.arange(PATCH_PX)[:, None] + to_pixel[2, 2]
-    )
-    error = view.rig.depth_m(warp(ground.disparity.pixels, 1, cv2.INTER_NEAREST)) - depth_m
-    valid = warp(ground.disparity.valid.view(np.uint8), 1, cv2.INTER_NEAREST) > 0
-    return grey, valid & (np.abs(error) < 0.05 * depth_m)
+def _from_above(ground: GroundView, to_ground: np.ndarray) -> np.ndarray:
+    """The patch's grey levels, from four samples each."""
+    key = to_ground.tobytes()
+    if key not in ground.patches:
+        to_pixel = _to_pixel(ground.view, to_ground) @ _HALVED
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        fine = cv2.warpPerspective(ground.left, to_pixel, (2 * PATCH_PX, 2 * PATCH_PX), flags=flags)
+        ground.patches[key] = cv2.resize(to_grey(fine), None, None, 0.5, 0.5, cv2.INTER_AREA)
+    return ground.patches[key]
+
+
+def _on_ground(ground: GroundView, to_ground: np.ndarray) -> np.ndarray:
+    """Which points of the patch's grid are measured to be ground."""
+    to_pixel = _to_pixel(ground.view, to_ground)
+    scaled = _GRID @ to_pixel[:, :2].T + to_pixel[:, 2]
+    depth_m = np.maximum(scaled[:, 2], 1e-3)
+    pixels = np.rint(scaled[:, :2] / depth_m[:, None])
+    inside = ((pixels >= 0) & (pixels < ground.view.rig.size)).all(1)
+    x, y = (pixels * inside[:, None]).astype(int).T
+    error_m = ground.view.rig.depth_m(ground.disparity.pixels[y, x]) - depth_m
+    return inside & ground.disparity.valid[y, x] & (np.abs(error_m) < 0.05 * depth_m)

@@ -9,6 +9,15 @@ constexpr float kFinest = 0.05f;
 
 int index(int x, int y) { return (x & (kSide - 1)) * kSide + (y & (kSide - 1)); }
 
+// For one row of cells, from the offset of its first: each one's place among the columns, and its range.
+KS_ALSO_AVX2 void locate(Vector first, Vector pace, float spacing, float middle, int count, float* __restrict places,
+                         float* __restrict ranges) {
+  for (int i = 0; i < count; ++i) {
+    const float x = first.x + i * pace.x, y = first.y + i * pace.y;
+    places[i] = (angle_of(y, x) / spacing + middle) * (1.f / Panorama::kFine), ranges[i] = std::sqrt(x * x + y * y);
+  }
+}
+
 }  // namespace
 
 GroundMemory::GroundMemory(float reach) : cell(std::max(reach / kReachCells, kFinest)), cells_(kSide * kSide) {}
@@ -36,12 +45,18 @@ void GroundMemory::add(const Scan& scan, const Pose& pose, double now) {
     const Vector end = camera + pose.turned(scan.panorama.direction(Panorama::kFine * (column + 0.5f))) * range;
     low = {std::min(low.x, end.x), std::min(low.y, end.y), 0}, high = {std::max(high.x, end.x), std::max(high.y, end.y), 0};
   }
+  const Panorama& view = scan.panorama;
+  const auto seen = [&](Vector offset) { return view.facing.turned_back(pose.turned_back(offset)); };
+  const int bottom = floored(low.y / cell), count = std::min(floored(high.y / cell) - bottom + 1, kSide);
+  std::array<float, kSide> places, ranges;
   for (int x = floored(low.x / cell), last = floored(high.x / cell); x <= last; ++x) {
-    for (int y = floored(low.y / cell), top = floored(high.y / cell); y <= top; ++y) {
-      const Vector offset = pose.turned_back({(x + 0.5f) * cell - camera.x, (y + 0.5f) * cell - camera.y, 0});
-      const int column = scan.column_of(offset);
-      const float range = offset.level();
-      if (column < 0 || scan.columns[column].entry == kFar || range > scan.camera.reach) continue;
+    const Vector first = seen({(x + 0.5f) * cell - camera.x, (bottom + 0.5f) * cell - camera.y, 0});
+    locate(first, seen({0, cell, 0}), view.spacing, view.middle, count, places.data(), ranges.data());
+    for (int i = 0; i < count; ++i) {
+      if (!(places[i] >= 0 && places[i] < view.columns && ranges[i] <= scan.camera.reach)) continue;
+      const int column = int(places[i]), y = bottom + i;
+      const float range = ranges[i];
+      if (scan.columns[column].entry == kFar) continue;
       Cell& place = claim(x, y);
       // Its far side decides, so that it never reaches past what was measured.
       if (scan.footing(column, range + cell / 2) == kFree) place.measured = now;
