@@ -157,6 +157,7 @@ class Air {
     for (int row = first; row <= last && range > scan_.camera.reach; ++row) scan_.sky[view_.at(index, row)] = true;
   }
 
+  // Where a camera gives no depth of its own, nothing is known, since a dark or shiny thing does that at any range.
   void add_patch(int index, int first, int last, float range, float short_by) {
     const float bottom = std::max(scan_.height_at(range, first), scan_.vehicle.bottom);
     const float top = std::min(scan_.height_at(range, last), scan_.vehicle.top);
@@ -164,7 +165,7 @@ class Air {
     Hazard hazard = scan_.hazard(kBody, Panorama::kFine * (index + 0.5f), Panorama::kFine, range, bottom, top);
     hazard.evidence = kConfirmed, hazard.short_by = short_by;
     scan_.columns[index].air = std::clamp(range - short_by, 0.f, scan_.columns[index].air);
-    scan_.add(hazard);
+    if (!scan_.from_depth) scan_.add(hazard);
   }
 
   // The range of what ends the blank that runs along an edge, this many pixels below it.

@@ -93,7 +93,7 @@ class Ground {
     std::vector<float> far(errors.begin() + errors.size() / 2, errors.end());
     errors.resize(errors.size() / 2);
     const float usual = std::max(quantile(stated, 0.5f), 1e-2f);
-    scan_.noise = std::max(std::min(quantile(errors, 1.f / 3), quantile(far, 1.f / 3)) / kLowerThird, (scan_.from_depth ? kLeastDepthNoise : kLeastNoise) * usual);
+    scan_.noise = std::max(std::min(quantile(errors, 1.f / 3), quantile(far, 1.f / 3)) / kLowerThird, kLeastNoise * usual);
     scan_.noise_share = scan_.noise / usual;
   }
 

@@ -47,12 +47,22 @@ Panorama::Panorama(const Camera& camera, const Vehicle& vehicle, const Pictures&
     merge(camera, pictures, column, &places[rows]);
   }
   trim_left(camera);
-  for (int column = 0; column < columns; ++column) trim_fringe(column);
+  for (int column = 0; column < columns; ++column) {
+    if (!pictures.right) trim_margin(camera, column);
+    trim_fringe(column);
+  }
   std::vector<float> stated{kStatedNoisePx};
   for (size_t cell = 0; cell < cells.size(); cell += 37) {
     if (cells[cell] >= 0) stated.push_back(cell_noise[cell]);
   }
   noise = quantile(stated, 0.5f);
+}
+
+// Depth that was registered to a colour image often ends short of its bottom.
+void Panorama::trim_margin(const Camera& camera, int column) {
+  for (int cell = at(column, 0), end = cell + rows; cell < end && cells[cell] < 0; ++cell) {
+    if (pixels[cell].y > (1 - kDepthMargin) * camera.height) cells[cell] = kOutOfView;
+  }
 }
 
 // A column that grazes the image's side goes in and out of view. What comes before its longest stretch is out.

@@ -15,6 +15,7 @@ constexpr int kEchoRows = 7;       // it vouches for a blank patch from texture 
 constexpr float kStatedNoisePx = 0.25f;  // for a disparity that comes with no noise level
 constexpr float kSamePx = 0.5f;    // disparities within twice the usual noise are one surface ...
 constexpr float kSameShare = 0.04f;  // ... as are those within this share, which allows for its own depth
+constexpr float kDepthMargin = 0.1f;  // of a depth image's height, that may be empty at its bottom
 
 // The panorama.
 constexpr float kFinestRad = 0.3f * kDegree;  // three samples across a 5 cm post at 3 m
@@ -28,7 +29,6 @@ constexpr float kLeastStep = 0.02f;   // paving is this uneven, whatever the veh
 constexpr float kCamber = 0.012f;     // the first ground in view may be this far off the plane, for each metre
 constexpr float kStepNoise = 0.7f;    // of the stated noise: that of a difference between two means, on real floors
 constexpr float kLeastNoise = 0.35f;  // the least share of it that a measurement is believed to be
-constexpr float kLeastDepthNoise = 1;  // the same for a depth camera, whose errors are too smooth to average out
 // Far ground is squashed into level streaks, so the rows' misalignment reads as disparity over the grazing angle.
 constexpr float kLeastSlipPx = 0.02f, kMostSlipPx = 0.07f;  // the bounds of the misalignment that is measured so
 constexpr float kWorstSlipPx = 0.22f;  // what drift correction may leave, or a projector's fading dots amount to
