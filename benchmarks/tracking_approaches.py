@@ -113,7 +113,7 @@ class Tracking:
 
     def __call__(self, detected: list[Stamped[Objects]], given: CycleInput) -> list[Stamped[Objects]]:
         self._motion.update(given.captured_ns, given.state, [None])
-        cycle = Cycle(given, [], self._motion, None, objects=detected)
+        cycle = Cycle(given, [], self._motion, objects=detected)
         self._stage.process(cycle)
         return cycle.objects
 

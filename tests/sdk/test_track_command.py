@@ -38,7 +38,8 @@ def test_real_parked_cars_keep_their_ids_and_come_at_the_cars_speed(data, tmp_pa
     camera = {"source": str(data / "sequences/kitti-odometry-00"), "mount": {"position_m": (0, 0, 1.65)}}
     with ks.Pipeline(ks.Config(cameras=[camera], detector={"model": model})) as pipeline:
         seen = [scene.objects for scene in islice(pipeline, 9)]
-    assert {each.track_ids[np.nanargmin(each.range_m)] for each in seen} == {1}
+    # The nearest car has the lowest box. It passes too near to match, so it may have no range.
+    assert {each.track_ids[each.xyxy[:, 3].argmax()] for each in seen} == {1}
     # OpenCV's ORB and PnP on the whole image give the camera's car 7.2 m/s here.
     velocities = np.vstack([each.velocity_mps for each in seen[4:]])
     assert np.isfinite(velocities[:, 0]).sum() >= 10 and np.nanmax(np.abs(velocities - (-7.2, 0, 0))) < 1

@@ -32,7 +32,7 @@ class Tuning:
     noise_margin: int = 9
     patch_step_across: int = 40  # neighbours this close in disparity are one patch
     patch_step_down: int = 48
-    patch_mass: int = 500  # the least sum of a patch
+    patch_mass: int = 700  # the least sum of a patch
 
     # The refinement in a narrow band. Costs are for each of a cell's four pixels.
     fine_census: int = 2
