@@ -81,9 +81,9 @@ class Ground {
           }
           return sum / kWindowRows;
         };
-        if (const float error = std::fabs(off(row + kLag) - off(row)); error >= 0) {
+        if (const float error = off(row + kLag) - off(row); !std::isnan(error)) {
           const float grazing = -view_.sin[row + kLag];
-          if (grazing < kGrazingRad) slips.push_back(error * grazing);
+          if (grazing < kGrazingRad) slips.push_back(std::fabs(error) * grazing);
           errors.push_back(error), stated.push_back(view_.cell_noise[view_.at(column, row)]);
         }
       }
@@ -92,6 +92,10 @@ class Ground {
     if (errors.size() < kMostSamples) return;
     std::vector<float> far(errors.begin() + errors.size() / 2, errors.end());
     errors.resize(errors.size() / 2);
+    for (std::vector<float>* half : {&errors, &far}) {
+      const float tilt = quantile(*half, 0.5f);  // of the plane against this ground
+      for (float& error : *half) error = std::fabs(error - tilt);
+    }
     const float usual = std::max(quantile(stated, 0.5f), 1e-2f);
     scan_.noise = std::max(std::min(quantile(errors, 1.f / 3), quantile(far, 1.f / 3)) / kLowerThird, kLeastNoise * usual);
     scan_.noise_share = scan_.noise / usual;
@@ -144,6 +148,7 @@ class Ground {
     if (row == view_.rows || view_.plane[row] <= 0) return;
     float level = entries_[column], range = scan_.columns[column].entry = level_range(level, row), leeway = kCamber * range;
     float lowest = level - slope * range, highest = level + slope * range;  // where the slopes up and down would be at range 0
+    float farthest = range;
     for (int beyond = 0; row < view_.rows; ++row) {
       const int cell = first + row;
       if (cells_[cell] < 0) continue;
@@ -160,9 +165,12 @@ class Ground {
       if (r > scan_.camera.reach && ++beyond > kBlurRows + 2 * kWindowRows) break;
       if (labels_[cell] == kBelow) continue;
       range += (r - range) / 2, level += (z - level) / 2, leeway /= 2;
+      const float slack = slope * std::max(range - farthest, 0.f);  // none up a face
+      farthest = std::max(farthest, range);
       lowest = std::min(lowest, level - slope * range), highest = std::max(highest, level + slope * range);
       // Noise must not add up to a slope that no ground could keep to.
-      lowest = std::max(lowest, level - slope * range - step_), highest = std::min(highest, level + slope * range + step_);
+      lowest = std::clamp(level - slope * range - step_, lowest, lowest + slack);
+      highest = std::min(highest, level + slope * range + step_);
     }
   }
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from kerbsight_runtime import sim
 from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.sim.trials import RIG, ROVER, ROVER_MOUNT
 from kerbsight_runtime.types.results import Disparity
@@ -93,10 +94,11 @@ def test_a_kerb_or_drop_blocks_and_has_its_height(height_m):
 
 
 @pytest.mark.parametrize("height_m", [0.12, -0.12])
-@pytest.mark.parametrize("edge_m", [0.85, 0.95])
-def test_close_to_a_kerb_the_vehicles_own_side_is_the_ground(edge_m, height_m):
-    result = read(sim.kerb(edge_m, 0, height_m))
-    assert result.pose.position_m[2] == pytest.approx(0.5, abs=0.02)
+@pytest.mark.parametrize(("edge_m", "seed"), [(0.85, 0), (0.85, 1), (0.85, 3), (0.95, 0)])
+def test_close_to_a_kerb_the_vehicles_own_side_is_the_ground(edge_m, seed, height_m):
+    result = read(sim.kerb(edge_m, 0, height_m), seed=seed)
+    nearest = Projection(RIG, ROVER_MOUNT).pixels(np.array([0.8, 0, 0]))
+    assert result.scan.ray_scan.view.points_m(*nearest)[2] == pytest.approx(0, abs=0.02)
     assert result.sectors.range_m[AHEAD] == pytest.approx(edge_m, abs=0.06)
 
 
