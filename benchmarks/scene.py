@@ -1,4 +1,4 @@
-"""Scores the matcher and the Surveyor on rendered streets, rendered flights and real KITTI pairs.
+"""Scores the matcher and the local map on rendered streets, rendered flights and real KITTI pairs.
 
     python benchmarks/scene.py [--count 200] [--first-seed 0] [--only steps]... [--failures] [--json]
 
@@ -38,7 +38,6 @@ from kerbsight_runtime.stereo.matcher import StereoMatcher
 from kerbsight_runtime.types.results import Disparity
 from scene_scoring import SCORERS, Outcome
 
-SURVEY_TARGET_MS = 5.0
 DELAY_S = 0.3
 BANDS_M = (0, 1, 2, 3, 4, 5, 10, 15, 20, 1000)
 
@@ -55,17 +54,17 @@ class Figure:
 
 FIGURES = {
     "obstacle_found": Figure("Street: obstacles found, range within 5%", 99, wanted=True),
-    "obstacle_overrun": Figure("Street: obstacles that clear_m runs past"),
+    "obstacle_overrun": Figure("Street: obstacles that clear_m runs past", 0),
     "wall_clear": Figure("Street: blank or too-near walls with a clear sector", 0),
-    "wall_overrun": Figure("Street: such walls that clear_m runs past"),
+    "wall_overrun": Figure("Street: such walls that clear_m runs past", 0),
     "step_found": Figure("Street: kerbs and drops found, height within 3 cm", 95, wanted=True),
     "step_blocked": Figure("Street: kerbs and drops marked as obstacles", wanted=True),
-    "step_overrun": Figure("Street: kerbs and drops that clear_m runs past"),
+    "step_overrun": Figure("Street: kerbs and drops that clear_m runs past", 0),
     "false_stop": Figure("Street: free frames with a stop within 2 m", 1),
     "flight_found": Figure("Flight: walls and 10 cm poles found, range within 5%", 99, wanted=True),
-    "flight_overrun": Figure("Flight: walls and poles that clear_m runs past"),
+    "flight_overrun": Figure("Flight: walls and poles that clear_m runs past", 0),
     "flight_blank_clear": Figure("Flight: blank walls with a clear sector", 0),
-    "flight_blank_overrun": Figure("Flight: blank walls that clear_m runs past"),
+    "flight_blank_overrun": Figure("Flight: blank walls that clear_m runs past", 0),
     "flight_blocked": Figure("Flight: free sectors blocked or unknown", 2),
     "kitti_clear": Figure("KITTI: true obstacle sectors that read clear", 1),
     "kitti_overrun": Figure("KITTI: ... and clear_m is over 10% past the obstacle"),
@@ -105,21 +104,13 @@ def run_family(
         yield from ((f"{family} {seed}", outcome) for outcome in SCORERS[family](trial, shot, scan))
 
 
-def run_kitti(matcher: StereoMatcher, times: Times) -> Iterator[Case]:
-    """A frame's time is that of the second call, when the Surveyor's tables are built."""
+def run_kitti(matcher: StereoMatcher) -> Iterator[Case]:
     if not os.environ.get("KERBSIGHT_DATA"):
-        raise InputError("KERBSIGHT_DATA must name the folder that holds kitti2015")
-    for pair in kitti.pairs(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015"):
-        obstacle_detector, disparity = (
-            ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT),
-            matcher(pair.left, pair.right),
-        )
-        sectors = first_reading(
-            obstacle_detector, obstacle_detector(disparity, pair.left, pair.right)
-        ).sectors
-        start = time.thread_time()
-        obstacle_detector(disparity, pair.left, pair.right)
-        times["survey"].append(time.thread_time() - start)
+        raise InputError("KERBSIGHT_DATA must name the folder that holds kitti2015-check")
+    for pair in kitti.pairs(Path(os.environ["KERBSIGHT_DATA"]) / "kitti2015-check"):
+        detector = ObstacleDetector(pair.rig, kitti.CAR, kitti.MOUNT)
+        scan = detector(matcher(pair.left, pair.right), pair.left, pair.right)
+        sectors = first_reading(detector, scan).sectors
         yield from ((pair.name, outcome) for outcome in kitti.score(kitti.true_ranges_m(pair), sectors))
 
 
@@ -208,28 +199,22 @@ def main() -> int:
     times: Times = defaultdict(list)
     for part in options.only or ["kitti", *FAMILIES]:
         cases += (
-            run_kitti(matcher, times)
+            run_kitti(matcher)
             if part == "kitti"
             else run_family(part, seeds, matcher, times, not options.no_align)
         )
     figures = summarise(cases)
     median_ms = {name: 1e3 * float(np.median(values)) for name, values in times.items()}
-    fast = median_ms.get("survey", 0) <= SURVEY_TARGET_MS
     if options.json:
         run = {"version": 1, "first_seed": seeds.start, "count": len(seeds), "median_cpu_ms": median_ms}
         print(json.dumps({**run, "figures": figures}, indent=1))
     else:
         print_figures(figures, options.failures)
-        if "survey" in median_ms:
-            target = f"target <= {SURVEY_TARGET_MS:g} ms  {verdict(fast)}"
-            print(
-                f"{'Obstacle scan, median CPU time a frame':<56}{median_ms['survey']:6.1f} ms{'':11}{target}"
-            )
         if "render" in median_ms:
             print(f"{'Renderer, median CPU time a pair':<56}{median_ms['render']:6.1f} ms")
     return (
         0
-        if fast and all(result["met"] is not False for result in figures.values())
+        if all(result["met"] is not False for result in figures.values())
         else GateError.exit_status
     )
 

@@ -1,4 +1,4 @@
-"""True sectors from KITTI's ground-truth disparity, found with none of the Surveyor's code."""
+"""True sectors from KITTI's ground-truth disparity, found with none of the local map's code."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ def pairs(folder: Path) -> Iterator[Pair]:
     for path in paths:
         left, right = (read_image(folder / side / path.name) for side in ("image_2", "image_3"))
         own = folder / "calib_cam_to_cam" / f"{path.stem.split('_')[0]}.txt"
-        rig = StereoRig.load(own if own.exists() else folder / "calib_cam_to_cam.txt", left.shape[1::-1])
+        shared = folder.with_name("kitti2015") / "calib_cam_to_cam.txt"  # one rig took both sets
+        rig = StereoRig.load(own if own.exists() else shared, left.shape[1::-1])
         yield Pair(path.stem, rig, left, right, decode_image(path, cv2.IMREAD_UNCHANGED) / 256)
 
 
