@@ -39,7 +39,7 @@ class Px4(Simulator):
         self.truth = Truth(np.zeros(3), np.zeros(3), (0, 0, 0))
         self._truths = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._truths.bind(("127.0.0.1", TRUTH_PORT))
-        self._truths.settimeout(60)
+        self._truths.settimeout(20)
         self._asker = mavlink.MAVLink(None, 254, 190)
         self._origin: tuple[int, int, int, int] | None = None
         values = shipped_parameters() | {"SDLOG_BACKEND": 0, **parameters}

@@ -134,7 +134,8 @@ def test_a_uart_counts_until_its_last_byte_and_mavlink_arrives(robot):
         )
     for end in ends:
         os.close(end)
-    found, frame_ms = stages(profile), 239 * 10 / 57.6
+    found = stages(profile)
+    frame_ms = (15 + 239) * 10 / 57.6  # the speed limit and the scene
     assert 0.8 * frame_ms < found[f"wire {serial}"].max_ms <= frame_ms + 0.01
     assert min(profile.total.samples_ms) > frame_ms and listener.of()
     assert profile.total.max_ms >= found[f"capture_to_wire {serial}"].max_ms

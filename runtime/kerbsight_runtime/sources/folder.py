@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import statistics
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
 
-from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.base.clock import NS_PER_S, Clock, SimulatedClock
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.images import image_size, read_depth, read_image, read_pair
 from kerbsight_runtime.sources.attitude import AttitudeLog, attitude_file
@@ -53,6 +54,8 @@ class FolderSource(Playback):
         path = attitude_file(folder)
         self._attitudes = AttitudeLog(path, times.start_ns) if path else None
 
+        self._decoder: ThreadPoolExecutor | None = None
+        self._ahead: dict[int, Future[Frame]] = {}
         self._size: Size | None = None
         first = self.frame(0)
         self._size = image_size(first.left)
@@ -65,12 +68,31 @@ class FolderSource(Playback):
                 self._size, first.right is not None, day if shared else folder, firsts[0].parent
             )
 
+    def open(self, clock: Clock) -> None:
+        """An unpaced run takes every frame in turn, so the next one is decoded while it works."""
+        super().open(clock)
+        self._decoder = ThreadPoolExecutor(1, "decode") if isinstance(clock, SimulatedClock) else None
+
+    def close(self) -> None:
+        super().close()
+        if self._decoder:
+            self._decoder.shutdown(cancel_futures=True)
+        self._decoder = None
+        self._ahead = {}
+
     def load(self, index: int) -> Views:
         files = self.files[index]
         images = read_pair(*files) if len(files) == 2 else [read_image(files[0])]
         return to_views(images, self._layout, str(files[0]), self._size)
 
     def frame(self, index: int) -> Frame:
+        ahead = self._ahead.get(index)
+        frame = ahead.result() if ahead else self._decode(index)
+        if self._decoder and index + 1 < len(self.files):
+            self._ahead = {index + 1: self._decoder.submit(self._decode, index + 1)}
+        return frame
+
+    def _decode(self, index: int) -> Frame:
         if not self._has_depth:
             return super().frame(index)
         depth, *colour = self.files[index]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -37,10 +38,10 @@ COMMANDS: list[str] = [
 _UsageError: Any = typer.BadParameter.__base__
 
 
-def build_app() -> typer.Typer:
+def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for name in COMMANDS:
+    for name in names:
         app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
     return app
 
@@ -48,8 +49,11 @@ def build_app() -> typer.Typer:
 def run_command(words: list[str]) -> int:
     """Run one command line, and return its exit status."""
     logging.basicConfig(format="kerbsight: %(message)s")
+    # Building every command would take as long as the rest of a quick one.
+    named = [word for word in words[:1] if word in COMMANDS]
+    names = named if named or words == ["--version"] else COMMANDS
     try:
-        return build_app()(words or ["--help"], prog_name="kerbsight", standalone_mode=False) or 0
+        return build_app(names)(words or ["--help"], prog_name="kerbsight", standalone_mode=False) or 0
     except KerbsightError as error:
         if is_out_of_memory(error):
             raise  # the file that it names is not to blame
