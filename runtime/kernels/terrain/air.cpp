@@ -193,7 +193,18 @@ class Air {
       const Edge& top = strips_.edges[other];
       if (top.plain() && top.blank_below && 3 * top.length > edge.length && top.below.apart(edge.above) < 2 * kPlainEdge) return false;
     }
-    return sky_coloured(edge);
+    return sky_coloured(edge) && !darker_than_sky(index, &Edge::left) && !darker_than_sky(index, &Edge::right);
+  }
+
+  // Whether, somewhere along its line, what is above an edge has a brighter blank below it.
+  bool darker_than_sky(int index, int Edge::*next) const {
+    const Colour own = strips_.edges[index].above;
+    for (; index >= 0 && strips_.edges[index].above.apart(own) < 2 * kPlainEdge; index = strips_.edges[index].*next) {
+      const Edge& edge = strips_.edges[index];
+      const bool high = scan_.camera.ray(strips_.middle(edge.strip), edge.y).z > kHorizonRad;
+      if (high && edge.blank_below && edge.below.grey() > edge.above.grey() + 2 * kPlainEdge) return true;
+    }
+    return false;
   }
 
   bool sky_coloured(const Edge& edge) const {
@@ -241,7 +252,9 @@ class Air {
     const bool one_colour = upper >= 0 && strips_.edges[upper].below.apart(edge.above) < std::max(kFaintEdge, edge.contrast() / 2);
     const bool thin = one_colour && thickness <= kThinPx * strips_.stride;
     if (!thin && !(one_colour && strips_.edges[upper].blank_below)) upper = -1;
-    const bool body_above = edge.blank_above || thin;
+    // In flight, what is blank under a skyline may be a beam whose lower edge is lost against the ground.
+    const bool skyline = scan_.vehicle.flying && edge.blank_below && tangent > kHorizonRad && edge.above.grey() > edge.below.grey();
+    const bool body_above = !skyline && (edge.blank_above || thin);
     const bool at_horizon = std::fabs(tangent) < kHorizonRad;
     if (!body_above && (!edge.blank_below || at_horizon)) return;
     // The sky between the horizon and something high is no band.
@@ -253,7 +266,10 @@ class Air {
     for (int at : {below, inside}) measured = cell(column, at) > 0 && measured == kFar ? scan_.range_of(cell(column, at), at) : measured;
     Outline outline{index, body_above ? upper : -1, body_above, measured, kFar, kFar};
     const bool blank = body_above ? edge.blank_above : edge.blank_below;
-    const bool unmatched = std::max(cell(column, inside), cell(column, 2 * inside - row)) < 0;
+    // The matcher may carry the other side's disparity some way into a thick blank.
+    const int deep = std::clamp(row + (inside - row) * kEchoRows, 0, view_.rows - 1);
+    const bool hollow = cell(column, deep) == Panorama::kUnmatched && colour(column, deep).apart(body_above ? edge.above : edge.below) < kPlainEdge;
+    const bool unmatched = hollow || std::max(cell(column, inside), cell(column, 2 * inside - row)) < 0;
     const float length = edge.length * strips_.width / scan_.camera.focal;
     if (blank && length > kLongRad / 2) {
       // The rows next to an edge share the texture of its other side.

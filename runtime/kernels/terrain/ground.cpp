@@ -402,7 +402,8 @@ class Ground {
         column.end = column.measured.empty() ? column.entry : column.measured.back().to;
         break;
       }
-      if (kDoubtSigmas * scan_.noise_at(cells_[cell]) * height_per_px(cells_[cell]) > kBlurredShare * 2 * step_) break;
+      const float least_px = std::max(kDoubtSigmas * scan_.noise_at(cells_[cell]) / kBlurredShare, kLeastJumpPx);
+      if (least_px * height_per_px(cells_[cell]) > 2 * step_) break;
       if (!joined) shorten(column, last, level);
       level += (heights_[cell] - level) / 2;
       extend(view_.plane[row] > 0 && level < height_ / 2 ? level_range(level, row) : ranges_[cell], joined);

@@ -17,7 +17,16 @@ struct Sight {
     tolerance = range * std::max(2 * kSameShare, 2 * kSamePx / nearness) + hazard.doubt + std::min(hazard.short_by, range / 4);
     const float rise = -scan.camera.lift - scan.camera.position.z;
     const float low = view.row_of((hazard.bottom + rise) / range), high = view.row_of((hazard.top + rise) / range);
-    const float fine = view.fine_column_of(offset.x, offset.y), half = (hazard.doubt + hazard.radius / 2) / (range * view.spacing);
+    float fine = view.fine_column_of(offset.x, offset.y);
+    const float half = (hazard.doubt + hazard.radius / 2) / (range * view.spacing);
+    // Someone who left at the image's side was last seen where nothing behind them can be matched.
+    const Vector pixel = scan.camera.pixel({offset.x, offset.y, (hazard.bottom + hazard.top) / 2 + rise});
+    const float inside = std::min(pixel.x, scan.camera.width - pixel.x);
+    const bool still = hazard.doubt < kLeastStep / 2;
+    if (still && inside > -kMarginPx && inside < 2 * kMarginPx) {
+      fine += std::copysign(3 * kMarginPx - inside, view.middle - fine) / (scan.camera.focal * view.spacing);
+      column = std::clamp(int(fine) / Panorama::kFine, 0, view.columns - 1);
+    }
     from = floored(fine - half), to = floored(fine + half);
     if (from < 0 || to >= Panorama::kFine * view.columns) return;
 
@@ -27,7 +36,9 @@ struct Sight {
       if (row < 0 || row >= view.rows) return false;
       return view.samples[view.at(from, row)] != Panorama::kOutOfView && view.samples[view.at(to, row)] != Panorama::kOutOfView;
     };
-    const int lowest = floored(low + 0.5f), highest = std::max(floored(high + 0.5f), lowest);
+    const int lowest = floored(low + 0.5f);
+    int highest = std::max(floored(high + 0.5f), lowest);
+    if (still && !hazard.on_ground() && !shows(lowest)) highest += 2 * kWindowRows;  // likewise at its bottom
     first = std::max(lowest, 0), last = std::min(highest, view.rows - 1);
     while (first <= last && !(shows(first) && shows(first - margin))) ++first;
     while (first <= last && !(shows(last) && shows(last + margin))) --last;
@@ -88,20 +99,22 @@ float against(const Scan& scan, const Hazard& hazard, const Sight& sight) {
     offset.z = hazard.bottom - scan.camera.lift - scan.camera.position.z;
     if (scan.edge_near(scan.camera.pixel(offset), kBlurRows)) return 0;
   }
-  int through = 0, blocked = 0, count = 0;
+  int through = 0, blocked = 0, matched = 0, count = 0;
   const int columns = std::max((sight.to - sight.from) / 2, 1), rows = std::max((sight.last - sight.first) / 12, 1);
   for (int column = sight.from; column <= sight.to; column += columns) {
     for (int row = sight.first; row <= sight.last; row += rows, ++count) {
       const float sample = view.samples[view.at(column, row)];
       const bool behind = sample >= 0 && scan.range_of(sample, row) > sight.range + sight.tolerance / 2;
       through += behind || (sample < 0 && scan.sky[view.at(column / Panorama::kFine, row)]);
+      matched += sample >= 0;
       blocked += sample >= 0 && scan.range_of(sample, row) < sight.range - sight.tolerance;
     }
   }
   // The matcher often misses a thin bar, and gives it the disparity of what lies behind.
   const bool thin = (sight.last - sight.first) * kCellPx < kThinPx && hazard.bottom > 2 * scan.vehicle.bottom;
   if (through >= kThroughShare * count) return thin ? 1 : kFar;
-  return sight.matchable && 2 * blocked < count ? kNotFound : 0;
+  const bool partly = through >= std::max<float>(matched, kVisibleShare * count);  // and the rest is blank
+  return (sight.matchable || partly) && 2 * blocked < count ? kNotFound : 0;
 }
 
 }  // namespace

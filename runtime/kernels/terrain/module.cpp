@@ -110,22 +110,7 @@ NB_MODULE(_terrain, module) {
   nb::class_<Scan>(module, "Scan")
       .def_ro("noise_px", &Scan::noise)
       .def_prop_ro("entry_m", entry_of)
-      .def("free_at", free_at)
-      .def("debug", [](const Scan& s) {
-        std::vector<std::array<float, 8>> rows;
-        for (int c = 0; c < s.panorama.columns; ++c)
-          for (int r = 0; r < s.panorama.rows; ++r) {
-            const int i = s.panorama.at(c, r);
-            rows.push_back({float(c), float(r), float(s.panorama.pixels[i].x), float(s.panorama.pixels[i].y), s.panorama.cells[i], float(s.ground[i] + 2 * s.sky[i]), s.panorama.plane[r], s.columns[c].air});
-          }
-        return table(rows.data(), rows.size());
-      })
-      .def("debug_edges", [](const Scan& s) {
-        std::vector<std::array<float, 6>> rows;
-        for (const Outline& o : s.outlines) { const Edge& e = s.strips.edges[o.edge]; rows.push_back({s.strips.middle(e.strip), e.y, o.at_least, o.measured, float(o.body_above), float(s.strips.width)}); }
-        rows.push_back({0, 0, s.strips.noise, 0, 0, 0});
-        return table(rows.data(), rows.size());
-      });
+      .def("free_at", free_at);
   module.def("scan", scan, "disparity"_a, "valid"_a, "noise"_a.none(), "mask"_a.none(), "left"_a, "right"_a.none(), "lens"_a, "pose"_a, "vehicle"_a);
   nb::class_<LocalMap>(module, "LocalMap")
       .def("__init__", [](LocalMap* map, std::array<float, 7> vehicle, float reach, unsigned cameras) {

@@ -62,14 +62,14 @@ class Sweep {
       const bool held_up = outline.support < kPlacedRatio * farthest;
       // A suspect must be on the map before it leaves the view, however roughly.
       const float ratio = suspect[outline.edge] && farthest < scan_.camera.reach ? kPlacedRatio * kPlacedRatio : kPlacedRatio;
+      const Edge& edge = scan_.strips.edges[outline.edge];
       if ((left & twice) && apart && held_up && farthest < ratio * nearest) placed[outline.edge] = {nearest, farthest};
       if (!suspect[outline.edge]) continue;
-      const Vector ray = this->ray(outline.edge);
+      const Vector through = ray(outline.edge);
       // Far things flicker in and out of the matcher's reach along the horizon.
-      const int strip = scan_.strips.edges[outline.edge].strip;
-      doubted[strip] = true;
-      if (std::fabs(ray.z) < 2 * kHorizonRad && before.size() == doubted.size() && !before[strip]) continue;
-      const float ahead = scan_.camera.position.x * ray.x + scan_.camera.position.y * ray.y;
+      doubted[edge.strip] = true;
+      if (std::fabs(through.z) < 2 * kHorizonRad && before.size() == doubted.size() && !before[edge.strip]) continue;
+      const float ahead = scan_.camera.position.x * through.x + scan_.camera.position.y * through.y;
       limit(outline, std::max({nearest, outline.at_least, allowance - ahead - baseline}));
     }
     // One strip's edge may meet another by chance. Three in a row at one range do not.

@@ -13,6 +13,7 @@ constexpr int kBlurRows = 2;       // it rounds a step off over this many rows o
 constexpr int kBlurColumns = 1;    // ... and over this many columns
 constexpr int kEchoRows = 7;       // it vouches for a blank patch from texture up to this far away
 constexpr float kStatedNoisePx = 0.25f;  // for a disparity that comes with no noise level
+constexpr float kLeastJumpPx = 0.8f;  // it smooths a smaller jump in disparity into a slope, however little the noise
 constexpr float kSamePx = 0.5f;    // disparities within twice the usual noise are one surface ...
 constexpr float kSameShare = 0.04f;  // ... as are those within this share, which allows for its own depth
 constexpr float kDepthMargin = 0.1f;  // of a depth image's height, that may be empty at its bottom
