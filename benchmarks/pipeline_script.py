@@ -1,10 +1,11 @@
 """The peer: what a good engineer would write with OpenCV, NumPy, ONNX Runtime and pymavlink.
 
-It always takes the newest frame, and sends the distances before it runs a model.
+It matches grey images at half size, always takes the newest frame, and sends the distances before it runs a model.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,38 +15,54 @@ import numpy as np
 import onnxruntime
 from pymavlink import mavutil
 
+import kerbsight as ks
+
 MAX_RANGE_M, UNKNOWN_CM, STRIDE = 30.0, 65535, 2
-SGBM = (0, 128, 5, 200, 2400, 1, 63, 10, 100, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY)
+SGBM = (0, 64, 5, 200, 2400, 1, 63, 10, 100, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY)
 
 
 class Obstacles:
-    def __init__(
-        self,
-        matrix: np.ndarray,
-        distortion: np.ndarray,
-        size: tuple[int, int],
-        baseline_m: float,
-        up_m: float,
-    ) -> None:
-        self._maps = cv2.initUndistortRectifyMap(matrix, distortion, None, matrix, size, cv2.CV_16SC2)
-        self._sgbm, self._up_m = cv2.StereoSGBM.create(*SGBM), up_m
-        self._depth_m = np.float32(16 * matrix[0, 0] * baseline_m)
-        across, down = (
-            ((np.arange(0, size[i], STRIDE) - matrix[i, 2]) / matrix[i, i]).astype(np.float32) for i in (0, 1)
+    """It takes only the calibration's numbers from Kerbsight."""
+
+    def __init__(self, rig: ks.StereoRig, mount: ks.Mount) -> None:
+        ideal = np.array(
+            [[rig.focal_px, 0, rig.centre_px[0]], [0, rig.focal_px, rig.centre_px[1]], [0, 0, 1]]
         )
-        self._down, self._slant = down[:, None], np.hypot(1, across)
+        self._maps = [
+            cv2.initUndistortRectifyMap(
+                lens.matrix,
+                lens.coefficients,
+                np.reshape(lens.rotation, (3, 3)),
+                ideal,
+                rig.size,
+                cv2.CV_16SC2,
+            )
+            for lens in (rig.raw.left, rig.raw.right)
+        ]
+        self._half = rig.size[0] // 2, rig.size[1] // 2
+        self._sgbm = cv2.StereoSGBM.create(*SGBM)
+        self._depth_m = np.float32(8 * rig.focal_px * rig.baseline_m)
+        across, down = (
+            ((2 * np.arange(0, self._half[i], STRIDE) - rig.centre_px[i]) / rig.focal_px).astype(np.float32)
+            for i in (0, 1)
+        )
+        self._up_m = mount.position_m[2]
+        self._down = down[:, None] * math.cos(mount.pitch_down_rad) + math.sin(mount.pitch_down_rad)
+        self._slant = np.hypot(1, across)
         self._sectors = np.rint(np.degrees(np.arctan(across)) / 5).astype(int) % 72
 
     def __call__(self, raw: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The left view, and 72 distances in centimetres."""
-        left, right = (cv2.remap(view, *self._maps, cv2.INTER_LINEAR) for view in raw)
-        depth_m = self._depth_m / np.maximum(self._sgbm.compute(left, right)[::STRIDE, ::STRIDE], 1)
+        grey = [view if view.ndim == 2 else cv2.cvtColor(view, cv2.COLOR_BGR2GRAY) for view in raw]
+        pair = [cv2.remap(view, *maps, cv2.INTER_LINEAR) for view, maps in zip(grey, self._maps, strict=True)]
+        disparity = self._sgbm.compute(*(cv2.resize(view, self._half) for view in pair))
+        depth_m = self._depth_m / np.maximum(disparity[::STRIDE, ::STRIDE], 1)
         height_m = self._up_m - depth_m * self._down
         blocking_m = np.where((height_m > 0.3) & (height_m < 2), depth_m, MAX_RANGE_M)
         nearest_m = np.partition(blocking_m, 3, axis=0)[3] * self._slant  # a few stray pixels are no obstacle
         cm = np.full(72, UNKNOWN_CM)
         np.minimum.at(cm, self._sectors, (100 * np.minimum(nearest_m, MAX_RANGE_M)).astype(int))
-        return left, cm
+        return pair[0], cm
 
 
 class Models:
