@@ -129,7 +129,7 @@ def test_a_new_fault_reaches_the_wire_and_the_view(monkeypatch):
     faults.define("tilted", "The ground is at an angle", "level the camera", faults.FaultKind.NO_GROUND)
     scene = stop_scene("camera0:tilted")
     assert health_of(scene) == Health.STOP | Health.NO_GROUND
-    (camera,) = health([ks.PushedCamera()], Metrics(), scene)["cameras"]
+    (camera,) = health([ks.PushedCamera()], [None], Metrics(), scene, {})["cameras"]
     assert camera["causes"] == ["The ground is at an angle: level the camera."]
 
 
