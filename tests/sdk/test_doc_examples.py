@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer
@@ -81,7 +82,8 @@ def check_kerbsight(words, whole=True):
         options = {name for each in command.params for name in each.opts}
         assert {word for word in words if word.startswith("--")} <= options
         return
-    given = command.make_context(words[0], words[1:]).params
+    with mock.patch("kerbsight_runtime.models.decoders.registry.import_decoder"):  # the user's own module
+        given = command.make_context(words[0], words[1:]).params
     check_addresses(filter(None, [given.get("source")] * (words[0] == "run")), given.get("output") or ())
     for key, load in (("preset", load_preset), ("recipe", load_recipe)):
         if given.get(key) and not Path(given[key]).suffix and not given[key].isupper():
