@@ -355,8 +355,8 @@ def trace(loop: ClosedLoop) -> None:
         line += f"  free {scene.free_m:5.2f} and {scene.free_behind_m:4.2f} m, {headline(verdict)}"
         if (found := np.isfinite(scene.sectors.range_m)).any():
             nearest = np.nanargmin(scene.sectors.range_m)
-            bearing_deg = math.degrees(scene.sectors.bearing_rad[nearest])
-            line += f"; {found.sum()} sectors, from {scene.sectors.range_m[nearest]:.1f} m at {bearing_deg:.0f} deg"
+            range_m, bearing_rad = scene.sectors.range_m[nearest], scene.sectors.bearing_rad[nearest]
+            line += f"; {found.sum()} sectors, from {range_m:.1f} m at {math.degrees(bearing_rad):.0f} deg"
     print(line, file=sys.stderr)
 
 

@@ -23,6 +23,7 @@ from bridge_rig.robot import Faults, running
 from doubles import eventually
 
 SPACE = sys.argv[1]
+BODY = {"polygons_px": [[[270, 170], [310, 170], [310, 199], [270, 199]]]}
 TOPICS = {
     "scan": LaserScan,
     "obstacles": PointCloud2,
@@ -83,7 +84,8 @@ def describe():
             + (shift.x, shift.y, shift.z)
         )
 
-    cloud = in_body(np.frombuffer(heard["camera0/points"][-1].data, np.float32).reshape(-1, 3))
+    points = np.frombuffer(heard["camera0/points"][-1].data, np.float32).reshape(-1, 3)
+    cloud, (x, y) = in_body(points), (info.k[0] * points[:, :2] / points[:, 2:] + (info.k[2], info.k[5])).T
     found = next(each for each in heard["camera0/detections"] if each.detections).detections[0]
     place = found.results[0].pose.pose.position
     metres = np.frombuffer(depth.data, np.float32).reshape(depth.height, depth.width)
@@ -105,6 +107,13 @@ def describe():
             info.k[0],
             float(np.nanmedian(metres[148:153, 150:170])),
             float(metres[0, 160]),
+        ],
+        "on_and_beside_body": [
+            [
+                int(np.isfinite(metres[175:195, left : left + 30]).sum()),
+                int(((y > 175) & (x > left) & (x < left + 30)).sum()),
+            ]
+            for left in (275, 235)
         ],
         "ground_z_m": float(np.median(np.abs(cloud[cloud[:, 0] < 4, 2]))),
         "detection": [found.results[0].hypothesis.class_id, found.bbox.center.position.x, found.bbox.size_y],
@@ -143,7 +152,7 @@ def second_board():
 
 rclpy.init()
 threading.Thread(target=listen).start()
-with running([f"ros2://{SPACE}?frame=base_footprint"], faults, expiry_ms=2000) as pipeline:
+with running([f"ros2://{SPACE}?frame=base_footprint"], faults, mask=BODY, expiry_ms=2000) as pipeline:
     scenes = iter(pipeline)
     until(scenes, lambda: all(len(heard[topic]) > 3 for topic in TOPICS if topic != "/diagnostics"))
     until(scenes, lambda: nav2.drives(0) and any(each.detections for each in heard["camera0/detections"]))

@@ -64,6 +64,11 @@ def test_depth_points_and_detections_land_on_the_ground_through_tf(seen):
     assert seen.detection_m == pytest.approx([1.7, 0, 0], abs=0.35)
 
 
+def test_the_body_is_in_neither_the_depth_nor_the_points(seen):
+    on, beside = seen.on_and_beside_body
+    assert on == [0, 0] and min(beside) > 20
+
+
 def test_the_speed_limit_and_its_reason_are_published_and_nav2_never_reads_a_stop_as_no_limit(seen):
     assert 0.29 < seen.going[0] <= 1.5 and 0.29 < seen.going[1] <= 1.5 and seen.going[2] == ""
     assert seen.stopped[::2] == [0, "covered"] and seen.stopped[1] > 0

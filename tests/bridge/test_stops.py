@@ -87,17 +87,17 @@ def test_copter_flies_through_the_old_wall_and_stop(make, mode, name):
 @pytest.mark.parametrize(("firmware", "mode"), [*GUARDED, ("px4", "POSITION")])
 @pytest.mark.parametrize("fault", ["none", "blind", "restarted"])
 def test_it_stops_before_a_wall(make, firmware, mode, fault):
-    model = under_way(make(firmware, mode), wall_m=8)
-    sees, top_mps = model.sees(wall_m=8), model.vehicle.max_speed_mps
+    model = under_way(make(firmware, mode), wall_m=10)
+    sees, top_mps = model.sees(wall_m=10), model.vehicle.max_speed_mps
     assert model.speed_mps > 0.85 * top_mps
-    while model.place_m < 8 - 2 * top_mps:
+    while model.place_m < 10 - 2 * top_mps:
         assert model.run(0.1, sees) > 0
     if fault != "none":
         assert model.run(3, model.blind if fault == "blind" else lambda: None) < (top_mps + 0.5)
     if fault == "restarted":
         model.start()
     model.run(5, model.blind if fault == "blind" else sees)
-    assert max(model.places_m) < 8 - model.vehicle.length_m / 2
+    assert max(model.places_m) < 10 - model.vehicle.length_m / 2
     assert max(model.places_m) - model.place_m < 0.05 and model.speed_mps < 0.2
 
 

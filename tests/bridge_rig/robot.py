@@ -105,7 +105,7 @@ class Detector:
 
 @contextmanager
 def running(
-    outputs: list, faults: Faults, fps: int = FPS, wall: bool = False, **settings: object
+    outputs: list, faults: Faults, fps: int = FPS, wall: bool = False, mask: object = None, **settings: object
 ) -> Iterator[ks.Pipeline]:
     match, wall_clock_ns = ks.StereoMatcher.__call__, time.time_ns
 
@@ -118,7 +118,7 @@ def running(
 
     cv2.setNumThreads(1)
     config = ks.Config(
-        cameras=[{"source": "push"}],
+        cameras=[{"source": "push", "mask": mask}],
         stereo={"max_disparity": 96},
         detector={"model": "faulty", "rate_hz": 10},
         **settings,

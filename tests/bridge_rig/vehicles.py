@@ -30,6 +30,14 @@ IN_VIEW = np.abs(BEARINGS_RAD) < 0.6
 ROVER = Vehicle()
 DRONE = Vehicle("drone", 0.5, 0.5, 0.3, max_speed_mps=2.0)
 WATCHDOG = BRIDGE / "ardupilot/kerbsight_watchdog.lua"
+MODES = {
+    "rover": {"MANUAL": 0, "ACRO": 1, "STEERING": 3, "HOLD": 4, "AUTO": 10, "RTL": 11, "GUIDED": 15},
+    "copter": {"ALT_HOLD": 2, "AUTO": 3, "GUIDED": 4, "LOITER": 5, "RTL": 6, "LAND": 9, "POSHOLD": 16},
+}
+AVOIDING = {"rover": ("ACRO", "STEERING", "AUTO", "RTL", "GUIDED"), "copter": ("LOITER", "GUIDED")}
+AT_REST = {"rover": 4, "copter": 17}
+DEFAULTS = {"RCMAP_ROLL": 1, "RCMAP_PITCH": 2, "RCMAP_THROTTLE": 3, "MIS_RESTART": 0, "PSC_JERK_XY": 5}
+DEFAULTS |= {"WP_SPEED": 1.5}
 
 
 def scene_of(vehicle, now_ns=0, wall_m=math.inf, aside_m=math.inf, behind_m=0.0):
@@ -162,18 +170,10 @@ class Px4(Model):
 class ArduPilot(Model):
     """`lua` is the interpreter, or None for a board without the script."""
 
-    MODES = {
-        "rover": {"MANUAL": 0, "ACRO": 1, "STEERING": 3, "HOLD": 4, "AUTO": 10, "RTL": 11, "GUIDED": 15},
-        "copter": {"ALT_HOLD": 2, "AUTO": 3, "GUIDED": 4, "LOITER": 5, "RTL": 6, "LAND": 9, "POSHOLD": 16},
-    }
-    AVOIDING = {"rover": ("ACRO", "STEERING", "AUTO", "RTL", "GUIDED"), "copter": ("LOITER", "GUIDED")}
-    AT_REST = {"rover": 4, "copter": 17}
-    DEFAULTS = {"RCMAP_ROLL": 1, "RCMAP_PITCH": 2, "RCMAP_THROTTLE": 3, "MIS_RESTART": 0, "PSC_JERK_XY": 5}
-    DEFAULTS |= {"WP_SPEED": 1.5}
     COASTING_S, LAG_S, MOST_MPS2 = 0.67, 0.2, 2.5
 
     def __init__(self, firmware, mode, lua=None, script=WATCHDOG, **changes):
-        super().__init__(firmware, **self.DEFAULTS | (dict.fromkeys(SCRIPT) if not lua else {}) | changes)
+        super().__init__(firmware, **DEFAULTS | (dict.fromkeys(SCRIPT) if not lua else {}) | changes)
         self.receiver = receivers.ArduPilot()
         self.receiver.margin_m = self.values["AVOID_MARGIN"]
         self.second_sensor, self.switch, self._inbox = False, 0, []
@@ -194,16 +194,16 @@ class ArduPilot(Model):
 
     def choose(self, name):
         """GUIDED is by velocity, and GUIDED_POSITION to a point."""
-        self.mode = self.MODES[self.firmware][name.removesuffix("_POSITION")]
+        self.mode = MODES[self.firmware][name.removesuffix("_POSITION")]
         self._navigates = name in ("AUTO", "RTL", "GUIDED_POSITION")
         self._avoids = (name.removesuffix("_POSITION") if self.firmware == "rover" else name) in (
-            self.AVOIDING[self.firmware]
+            AVOIDING[self.firmware]
         )
         self._cruise_mps = self.vehicle.max_speed_mps
 
     @property
     def held(self):
-        return self.mode == self.AT_REST[self.firmware]
+        return self.mode == AT_REST[self.firmware]
 
     @property
     def may_arm(self):

@@ -75,7 +75,8 @@ def test_the_last_word_after_a_signal_is_ardupilots_stop(number, tmp_path):
                 process.send_signal(number)
             assert "Traceback" not in process.stderr.read()
     assert process.returncode == 128 + number
-    assert [set(message.distances) for message in listener.of()[-3:]] == 3 * [{199}]
+    # No AVOID_MARGIN has been read, so the ring is as near as ArduPilot's boundary can be.
+    assert [set(message.distances) for message in listener.of()[-3:]] == 3 * [{61}]
 
 
 def test_a_full_disk_fails_the_run_and_leaves_whole_lines(cli, tmp_path):
