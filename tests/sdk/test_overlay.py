@@ -110,12 +110,11 @@ def test_depth_is_red_when_near_and_dim_when_not_measured():
 
 def test_figures_never_pass_unknown_off_as_a_number():
     stopped = figures(replace(stop_scene(), corridor=Corridor(Basis.DEPTH, 0)))
-    assert stopped.pop("Speed limit") == "0.0 m/s" and set(stopped.values()) == {"unknown"}
-    assert list(figures(clear_scene()).values()) == ["unknown", "unknown", "none seen"]
+    assert set(stopped.values()) == {"unknown"}
+    assert list(figures(clear_scene()).values()) == ["unknown", "none seen"]
     shown = figures(replace(busy_scene(), corridor=CORRIDOR, free_m=0.79, speed_limit_mps=0.6))
     assert list(shown.values()) == [
         "0.7 m",
-        "0.6 m/s",
         "0.9 m",
         "4.0 m",
         "1.5 m",

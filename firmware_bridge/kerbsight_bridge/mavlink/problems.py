@@ -10,7 +10,7 @@ MIN_ATTITUDE_HZ = 10
 WIRING = "check the wiring, the baud and the port's protocol"
 
 NO_HEARTBEAT = Problem(
-    "no heartbeat, so stop",
+    "no heartbeat",
     "No heartbeat from PX4 or ArduPilot, so only stop is sent",
     f"{WIRING}; on a one-way link, add ?autopilot= to the address",
 )

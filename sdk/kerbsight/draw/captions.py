@@ -25,7 +25,6 @@ def figures(scene: Scene) -> dict[str, str]:
     no_obstacle = "none seen" if sectors.clear_m.any() else UNKNOWN
     shown = {
         "Free ahead": _amount(math.floor(10 * scene.free_m + 1e-3) / 10, "m") if known else UNKNOWN,
-        "Speed limit": _amount(limit_mps, "m/s", UNKNOWN),
         "Nearest obstacle": _amount(nearest_m, "m", no_obstacle),
     }
     if corridor:

@@ -71,8 +71,8 @@ def _draw_figures(scene: Scene, title: str) -> np.ndarray:
     line = verdict.word if scene.faults and verdict.reason in scene.faults else headline(verdict)
     write(line + faults, 0, 56, OBSTACLE if scene.faults else TONES[verdict.word], 0.6)
     for index, (name, value) in enumerate(figures(scene).items()):
-        x = index % 4 * 155
-        y = 84 + index // 4 * 58
+        x = index % 3 * 205
+        y = 84 + index // 3 * 58
         write(name, x, y, SOFT)
         write(value, x, y + 27, scale=0.68)
     if rows := object_rows(scene.objects, OBJECTS_LISTED):
