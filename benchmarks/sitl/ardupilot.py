@@ -45,7 +45,7 @@ class ArduPilot(Simulator):
         rate_hz = 800 if self.flies else 100
         self._step_ns = NS_PER_S // rate_hz
         self._frame = -1
-        self._script_status: Path | None = None
+        self._script_thread: Path | None = None
         self._mission: list[tuple[float, ...]] = []
         self._physics = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._physics.bind(("127.0.0.1", PHYSICS_PORT))
@@ -146,12 +146,18 @@ class ArduPilot(Simulator):
         self._await_script()
 
     def _await_script(self) -> None:
-        """Its Lua thread is not in lockstep, but naps between looks at the clock. Wait for its next nap."""
-        if self._script_status is None:
+        """Its Lua thread is not in lockstep, but naps between looks at the clock. Wait for its next nap.
+
+        It may instead wait for a lock of the main thread's, which only the next step frees.
+        """
+        if self._script_thread is None:
             threads = Path(f"/proc/{self.process.pid}/task").iterdir()
-            named = (each / "status" for each in threads if (each / "comm").read_text() == "Scripting\n")
-            self._script_status = next(named, None)
-        if status := self._script_status:
-            before, deadline = NAPS.findall(status.read_bytes()), time.monotonic() + 1
+            named = (each for each in threads if (each / "comm").read_text() == "Scripting\n")
+            self._script_thread = next(named, None)
+        if thread := self._script_thread:
+            status, deadline = thread / "status", time.monotonic() + 1
+            before = NAPS.findall(status.read_bytes())
             while NAPS.findall(status.read_bytes()) == before and time.monotonic() < deadline:
+                if b"futex" in (thread / "wchan").read_bytes():
+                    return
                 time.sleep(0.0004)
