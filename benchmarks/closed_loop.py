@@ -2,7 +2,7 @@
 
     python benchmarks/closed_loop.py [--seeds 100] [--first 0] [--fps 5] [--any-rig] [--kinds stop free ...]
 
-docs/simulation.md describes the runs. The exit status is 3 if a target is missed.
+docs/benchmarks.md describes the runs. The exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
     python benchmarks/corridor.py [--segmenter FILE] [--count 200] [--first-seed 0] [--failures] [--json]
     python benchmarks/corridor.py --only time [--segmenter FILE] [--pictures DIR]
 
-Without a segmenter, the masks are the true ones. docs/corridor.md says what each figure counts. The exit
+Without a segmenter, the masks are the true ones. docs/benchmarks.md says what each figure counts. The exit
 status is 3 if a target is missed.
 """
 

@@ -3,7 +3,7 @@
     python benchmarks/gpu.py [MODEL.onnx ...] [--rounds N] [--json]
 
 Without models it exports YOLOX-nano from KERBSIGHT_DATA. Without that, stereo is timed on a rendered street.
-docs/gpu.md gives the method. On an H100, the exit status is 3 if a target is missed.
+docs/benchmarks.md gives the method. On an H100, the exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations

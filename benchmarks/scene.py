@@ -2,7 +2,7 @@
 
     python benchmarks/scene.py [--count 200] [--first-seed 0] [--only steps]... [--failures] [--json]
 
-docs/simulation.md says what each figure counts. The exit status is 3 if a target is missed.
+docs/benchmarks.md says what each figure counts. The exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations
@@ -212,11 +212,7 @@ def main() -> int:
         print_figures(figures, options.failures)
         if "render" in median_ms:
             print(f"{'Renderer, median CPU time a pair':<56}{median_ms['render']:6.1f} ms")
-    return (
-        0
-        if all(result["met"] is not False for result in figures.values())
-        else GateError.exit_status
-    )
+    return 0 if all(result["met"] is not False for result in figures.values()) else GateError.exit_status
 
 
 if __name__ == "__main__":

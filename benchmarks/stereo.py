@@ -2,7 +2,7 @@
 
     python benchmarks/stereo.py [--json]
 
-docs/stereo.md gives the method. The exit status is 3 if a target is missed.
+docs/benchmarks.md gives the method. The exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
     pip install --no-deps --target build/peers -r benchmarks/tracking_peers.txt
     PYTHONPATH=build/peers python benchmarks/tracking.py [--only accuracy|speed|approaches] [--json]
 
-docs/tracking.md gives the method. The exit status is 3 if a target is missed.
+docs/benchmarks.md gives the method. The exit status is 3 if a target is missed.
 """
 
 from __future__ import annotations
