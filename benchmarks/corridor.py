@@ -39,7 +39,7 @@ from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
 from kerbsight_runtime.mapping.overlay import lay_flat, lay_on_ground
 from kerbsight_runtime.mapping.walkable import walkable_classes, walkable_pixels
 from kerbsight_runtime.motion.ego_motion import EgoMotion
-from kerbsight_runtime.motion.odometry import visual_odometry
+from kerbsight_runtime.motion.odometry import GroundPatch
 from kerbsight_runtime.sim import Rendering, camera_in_world, pavements
 from kerbsight_runtime.sim.trials import RIG
 from kerbsight_runtime.sim.truth import ray_ranges_m
@@ -229,7 +229,7 @@ def run_kitti(segment: Masker | None, pictures: Path | None) -> dict[str, float]
             )
             look = CameraEvidence(detector.in_view, bool(scan.ray_scan), now_ns, overlay, now_ns - PERIOD_NS)
             grid, corridor = timed(times[name], estimator, reading, [look], basis, motion)
-        timed(times["track_ground_ms"], visual_odometry, scan.ray_scan, scan.ray_scan)
+        timed(times["track_ground_ms"], lambda x: GroundPatch(x).motion_to(x.view, x.left), scan.ray_scan)
         scene = Scene(0, 0, reading.sectors, kerbs=reading.kerbs, grid=grid, corridor=corridor)
         times["grid_bytes"].append(len(json.dumps(scene_to_json(scene)["grid"])))
         if pictures:

@@ -70,7 +70,7 @@ def pole(draw: Draw) -> None:
         draw.solids.append(sim.wall(7, 0, height=12, material=draw.blank()))
 
 
-def shots(build: Callable[[Draw], None], first_seed: int, level: bool = False) -> Iterator[sim.Shot]:
+def shots(build: Callable[[Draw], None], first_seed: int, level: bool = False) -> Iterator[sim.Rendering]:
     for seed, (rig, mount) in zip(range(first_seed, first_seed + SCENES), itertools.cycle(RIGS)):
         draw = Draw(build.__name__, seed)
         build(draw)
@@ -115,7 +115,7 @@ def chessboard_phantoms(matcher: ks.StereoMatcher, data: Path) -> float:
     return float(np.mean(counts))
 
 
-def pole_figures(found: ks.Disparity, shot: sim.Shot) -> tuple[float, float]:
+def pole_figures(found: ks.Disparity, shot: sim.Rendering) -> tuple[float, float]:
     """Above the horizon: each row's pixels that wrongly read as the pole, and the rows that show it."""
     rows = np.s_[20 : len(shot.ids) // 2 - 20]
     on_pole = shot.ids[rows] == 1

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 
 def vector_paths() -> list[str]: ...
@@ -17,4 +19,5 @@ class Matcher:
         valid: np.ndarray,
         confidence: np.ndarray,
         noise: np.ndarray,
+        meanwhile: Callable[[], object] | None,
     ) -> None: ...

@@ -1,8 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 CONFIRMED: float
+PLANE_PX: float
+MOUNT_SHARE: float
 
 class Scan:
     noise_px: float
@@ -19,7 +21,16 @@ def scan(
     lens: Sequence[float],
     pose: Sequence[float],
     vehicle: Sequence[float],
+    meanwhile: Callable[[], object] | None,
 ) -> Scan: ...
+def plane(
+    disparity: np.ndarray,
+    valid: np.ndarray,
+    lens: Sequence[float],
+    down: Sequence[float],
+    tilt: float,
+    height: float,
+) -> list[float] | None: ...
 
 class LocalMap:
     hazards: np.ndarray

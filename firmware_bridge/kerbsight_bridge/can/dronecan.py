@@ -46,6 +46,8 @@ class DroneCanOptions(BusOptions):
 
 
 class DroneCanOutput(LinkOutput[Sequence[CanFrame]]):
+    ranges_only = True
+
     def __init__(self, address: str) -> None:
         self._options = options_of(address, DroneCanOptions)
         super().__init__(address, CanLink(address, self._options))

@@ -25,6 +25,8 @@ MAX_VALID_MS = 400  # the sender is never silent for longer
 
 
 class MavlinkOutput(LinkOutput[bytes]):
+    ranges_only = True
+
     def __init__(self, address: str) -> None:
         link, self._options = parse(address)
         super().__init__(address, link)

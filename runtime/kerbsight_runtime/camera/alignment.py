@@ -46,6 +46,7 @@ class Aligner:
 
     def __call__(self, first: np.ndarray, second: np.ndarray, known: Alignment | None = None) -> Pair:
         """The rectified left and right view. `known` is what a recorded run used for this frame."""
+        self.prepare()
         before = self.alignment
         if known:
             self.alignment = known
@@ -65,14 +66,22 @@ class Aligner:
         if self._watch is None:
             return rectified
         before = self.alignment
-        watch = self._watch
-        watch(*rectified)
-        self.alignment = replace(
-            before, drift=watch.drift, excess_px=watch.excess_px, negative_px=watch.negative_px
-        )
+        self._watch(*rectified)
+        self._follow(self._watch)
         if self.alignment.drift == before.drift:
             return rectified
         return rectified[0], self.rectifier.right(raw[not before.crossed], self.alignment.drift)
+
+    def prepare(self) -> None:
+        """Do now what the next pair would wait for. `alignment` is then that pair's."""
+        if self._watch and self._watch.refit():
+            self._follow(self._watch)
+            self.rectifier.prepare(self.alignment.drift)
+
+    def _follow(self, watch: DriftWatch) -> None:
+        self.alignment = replace(
+            self.alignment, drift=watch.drift, excess_px=watch.excess_px, negative_px=watch.negative_px
+        )
 
     def health(self, sees_ground: bool, body: np.ndarray | None = None) -> ViewHealth:
         """A health check for the pairs that this aligner gives."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
+from kerbsight_runtime import _views
 from kerbsight_runtime.camera.health import ViewHealth
 from kerbsight_runtime.camera.rectify import Rectifier
 from kerbsight_runtime.camera.repeats import RepeatWatch
@@ -21,7 +21,6 @@ from kerbsight_runtime.types.results import NOISE_UNIT_PX, Disparity
 DEPTH_NOISE_PX = 0.4
 NEAREST_M = 0.1  # anything nearer reads as this
 MAX_DISPARITY = 512
-NO_ECHO_MM = 65535  # some cameras give this in place of 0
 MIN_MEASURED_SHARE = 0.01
 
 
@@ -37,10 +36,9 @@ class DepthFrontEnd:
         self._noise = np.full(rig.size[::-1], min(round(noise_px / NOISE_UNIT_PX), 255), np.uint8)
         self._max_disparity = min(math.ceil(rig.focal_px * rig.baseline_m / NEAREST_M), MAX_DISPARITY)
         # Disparity times the raw depth. Where rectification turns the camera, it turns the depth's axis too.
-        y, x = np.ogrid[: rig.size[1], : rig.size[0]]
         across, down, along = rig.raw.left.rotation[2::3]
-        slant = (across * (x - rig.centre_px[0]) + down * (y - rig.centre_px[1])) / rig.focal_px + along
-        self._product = (rig.focal_px * rig.baseline_m * slant).astype(np.float32)
+        corner = along * rig.focal_px - across * rig.centre_px[0] - down * rig.centre_px[1]
+        self._product = [rig.baseline_m * each for each in (corner, across, down)]
 
     def __call__(
         self, frame: Frame, depth: np.ndarray, live: bool = False
@@ -49,30 +47,25 @@ class DepthFrontEnd:
 
         Depth needs no light, so a bad image is no fault. The frame then counts as one without an image.
         """
-        frozen = self._repeats(depth, live)
-        if frame.pictured:
-            sound = not self._health(frame.left, None, live=live)
-            frame = replace(frame, left=self._rectifier.left(frame.left), pictured=sound)
-        else:
-            frame = replace(frame, left=blank_view(self._rig.size[::-1]))
         rectified = self._rectifier.left(depth, nearest=True)
-        disparity = self._disparity(rectified)
-        frame = replace(frame, depth=rectified)
-        if np.count_nonzero(disparity.valid) < MIN_MEASURED_SHARE * disparity.valid.size:
+        frozen = False
+
+        def check() -> None:
+            nonlocal frame, frozen
+            frozen = self._repeats(depth, live)
+            if frame.pictured:
+                sound = not self._health(frame.left, None, live=live)
+                frame = replace(frame, left=self._rectifier.left(frame.left), depth=rectified, pictured=sound)
+            else:
+                frame = replace(frame, left=blank_view(self._rig.size[::-1]), depth=rectified)
+
+        pixels, valid, confidence = (np.empty(rectified.shape, each) for each in (np.float32, bool, np.uint8))
+        plain = np.ascontiguousarray(rectified, np.uint16 if depth.dtype == np.uint16 else np.float32)
+        highest = self._max_disparity - 1
+        measured = _views.disparity(
+            plain, self._product, self._rig.doffs_px, highest, pixels, valid, confidence, check
+        )
+        disparity = Disparity(pixels, valid, confidence, self._max_disparity, self._noise)
+        if measured < MIN_MEASURED_SHARE * valid.size:
             return frame, disparity, (NO_DEPTH,)
         return frame, disparity, (FROZEN,) if frozen else ()
-
-    def _disparity(self, depth: np.ndarray) -> Disparity:
-        pixels: np.ndarray
-        if depth.dtype == np.uint16:
-            valid = (depth > 0) & (depth < NO_ECHO_MM)
-            pixels = cv2.divide(self._product, depth, scale=1000, dtype=cv2.CV_32F)
-        else:
-            too_near = depth == -np.inf
-            valid = ((depth > 0) & (depth < np.inf)) | too_near
-            pixels = cv2.divide(self._product, depth)
-            pixels[too_near] = np.inf
-        pixels = pixels - np.float32(self._rig.doffs_px)
-        mask = valid.view(np.uint8)
-        pixels = cv2.copyTo(np.minimum(pixels, self._max_disparity - 1, out=pixels), mask)
-        return Disparity(pixels, valid, mask * np.uint8(255), self._max_disparity, self._noise)

@@ -76,6 +76,7 @@ class DriftWatch:
         self._frames = self._wait = self._next = 0
         self._patience = 1
         self._known = False
+        self._refit_due = False
         self._estimate = NO_DRIFT  # the last fit, which `drift` follows only in steps
         self._noise_px = MIN_NOISE_PX
         self._kept = self._last = np.empty((0, 5))
@@ -88,6 +89,13 @@ class DriftWatch:
             self._search_all((left, right))
         elif not faulty:
             self._watch((left, right))
+
+    def refit(self) -> bool:
+        """Fit the kept corners again, and say so, if that is due. Call it between pairs."""
+        due, self._refit_due = self._refit_due, False
+        if due:
+            self._adopt(_fit(self._kept))
+        return due
 
     def _watch(self, pair: Pair) -> None:
         """Look at a few corners, at more if those seem to have moved, and at all if more agree."""
@@ -105,8 +113,7 @@ class DriftWatch:
                 self._search_all(pair)
                 return
         self._kept = np.concatenate([self._kept, _matched(measured)])[-KEPT:]
-        if self._frames % REFIT_FRAMES == 0:
-            self._adopt(_fit(self._kept))
+        self._refit_due = self._frames % REFIT_FRAMES == 0
 
     def _moved(self, measured: np.ndarray, sigmas: float) -> bool:
         """Whether most corners are lost, some lie beyond infinity, or they show a new shift or roll."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,16 @@ from kerbsight_runtime.types.frame import Frame
 from kerbsight_runtime.types.results import Disparity
 
 EXAMPLE_RANGE_M = 5.0  # for which a fault states the error
+
+
+class UncheckedPair(NamedTuple):
+    """A pair on its way through the front end."""
+
+    views: Pair  # rectified, and moved to one capture time
+    rectified: Pair
+    raw: Pair
+    frame: Frame | None
+    watched: bool  # its drift is measured, and not a recording's
 
 
 class FrontEnd:
@@ -75,6 +86,16 @@ class FrontEnd:
         `frame` is the one that the views are from, with their skew and reduction. A `live` camera must never
         give an earlier picture again.
         """
+        return self.check(self.rectify(left, right, recorded, frame), live)
+
+    def rectify(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        recorded: Alignment | None = None,
+        frame: Frame | None = None,
+    ) -> UncheckedPair:
+        """The first half of a call. The pair may be matched while it is checked."""
         raw = left, right
         if self._rig and frame and frame.reduction != self._reduction:
             self._reduction = frame.reduction
@@ -82,14 +103,18 @@ class FrontEnd:
             self._health = self._aligner.health(self._sees_ground, self._body)
         with self._metrics.timing("rectify"):
             pair = self._aligner(left, right, recorded) if self._aligner else raw
+        return UncheckedPair(self._deskew(pair, frame), pair, raw, frame, recorded is None)
+
+    def check(self, unchecked: UncheckedPair, live: bool = False) -> tuple[Pair, tuple[Fault, ...]]:
+        """The second half. The pair is `unchecked.views` itself, unless its drift has just changed."""
+        together, pair, raw, frame, watched = unchecked
         if self.alignment.rectified and self._rig and not self._rig.standard:
             return pair, (RECTIFIED_TWICE,)
-        together = self._deskew(pair, frame)
         with self._metrics.timing("health"):
             faults = self._health(*together, raw, live)
             if not faults and self._deskewed and not self._deskewed.usable:
                 faults = (SKEW,)
-            watched = self._aligner and not faults and recorded is None
+            watched &= not faults
             corrected = self._aligner.correct_drift(raw, together) if self._aligner and watched else together
         if corrected is not together:
             together = self._deskew((pair[0], corrected[1]), frame)
@@ -100,6 +125,11 @@ class FrontEnd:
         if not faults and self._rig and (negative_px := self.alignment.negative_px):
             faults = (_yawed(self._rig, negative_px),)
         return together, faults
+
+    def prepare(self) -> None:
+        """Do now what the next pair would wait for."""
+        if self._aligner:
+            self._aligner.prepare()
 
     def trusted(self, disparity: Disparity) -> Disparity:
         """The last pair's disparity, without what its skew leaves in doubt."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -19,6 +21,7 @@ from kerbsight_runtime.types.optics import Lens, camera_matrix, size_text
 Drift = tuple[float, float, float]
 NO_DRIFT: Drift = (0.0, 0.0, 0.0)
 EDGE_PX = 4  # around pixels that the camera did not see, the matcher's window is spoilt too
+MAX_THREADS = 4
 
 Maps = tuple[np.ndarray, np.ndarray]
 Rows = slice | np.ndarray
@@ -33,35 +36,62 @@ class Rectifier:
         self.rig = rig
         self._raw = rig.raw
         self._left = self._maps(self._raw.left, 0.0, NO_DRIFT) if rig.optics else None
-        self._right = self._maps(self._raw.right, rig.doffs_px, NO_DRIFT) if rig.optics else None
-        self._drift = NO_DRIFT
+        self._right: tuple[Drift, Maps] | None = None
+        self.prepare(NO_DRIFT)
         self.unseen = self._unseen(self._left) if self._left else None  # bool HxW, if there is any
 
     def __call__(
         self, left: np.ndarray, right: np.ndarray, drift: Drift = NO_DRIFT, rows: Rows = ALL
     ) -> Pair:
         """The rectified pair. Where there are lenses to undo, `rows` limits it to those rows."""
-        return self._remap(self.checked(left), self._left, rows), self.right(right, drift, rows)
+        if not self._left:
+            return self.checked(left), self.right(right, drift)
+        views = self.checked(left), self.checked(right)
+        first, second = self._remap(views, (self._left, self._right_maps(drift)), rows)
+        return first, second
 
     def left(self, view: np.ndarray, nearest: bool = False) -> np.ndarray:
         """The left view alone. Depth takes the `nearest` pixel, since a blend of two surfaces is neither."""
-        if not (nearest and self._left):
-            return self._remap(self.checked(view), self._left, ALL)
-        return cv2.remap(self.checked(view), *self._left, cv2.INTER_NEAREST)
-
-    def right(self, view: np.ndarray, drift: Drift, rows: Rows = ALL) -> np.ndarray:
         self.checked(view)
-        if self._right is None and drift != NO_DRIFT:  # drift alone is a shear, which needs no table
-            moved = np.empty(view.shape, np.uint8)
-            _views.shear(packed(view), *self._slopes(drift), moved)
-            return moved
-        if self._right and drift != self._drift:
-            self._right = self._maps(self._raw.right, self.rig.doffs_px, drift)
-            self._drift = drift
-        return self._remap(view, self._right, rows)
+        if self._left and nearest:
+            return cv2.remap(view, *self._left, cv2.INTER_NEAREST)
+        return self._remap([view], [self._left])[0] if self._left else view
 
-    def _remap(self, view: np.ndarray, maps: Maps | None, rows: Rows) -> np.ndarray:
-        return self._on_gpu(view, maps) if self._on_gpu and maps and rows is ALL else _remap(view, maps, rows)
+    def right(self, view: np.ndarray, drift: Drift) -> np.ndarray:
+        self.checked(view)
+        if self._left:
+            return self._remap([view], [self._right_maps(drift)])[0]
+        if drift == NO_DRIFT:
+            return view
+        moved = np.empty(view.shape, np.uint8)  # drift alone is a shear, which needs no table
+        _views.shear(packed(view), *self._slopes(drift), moved)
+        return moved
+
+    def prepare(self, drift: Drift) -> None:
+        """Build the maps for this drift now, so that the next pair does not wait for them."""
+        if self._left:
+            self._right_maps(drift)
+
+    def _right_maps(self, drift: Drift) -> Maps:
+        if self._right is None or self._right[0] != drift:
+            self._right = drift, self._maps(self._raw.right, self.rig.doffs_px, drift)
+        return self._right[1]
+
+    def _remap(self, views: Sequence[np.ndarray], maps: Sequence[Maps], rows: Rows = ALL) -> list[np.ndarray]:
+        if self._on_gpu and rows is ALL:
+            return list(map(self._on_gpu, views, maps))
+        maps = [(whole[rows], fraction[rows]) for whole, fraction in maps]
+        if any(view.dtype != np.uint8 or view.shape[2:] not in ((), (3,)) for view in views):
+            border = cv2.BORDER_REPLICATE
+            return [
+                cv2.remap(x, *own, cv2.INTER_LINEAR, None, border) for x, own in zip(views, maps, strict=True)
+            ]
+        jobs = [
+            (packed(view), whole, fraction, np.empty(fraction.shape + view.shape[2:], np.uint8))
+            for view, (whole, fraction) in zip(views, maps, strict=True)
+        ]
+        _views.remap(jobs, min(max(cv2.getNumThreads(), 1), MAX_THREADS))
+        return [job[-1] for job in jobs]
 
     def checked(self, view: np.ndarray) -> np.ndarray:
         """The view, if it is of the calibration's size."""
@@ -96,9 +126,3 @@ class Rectifier:
         if inside.all():
             return None
         return cv2.erode(inside, np.ones((2 * EDGE_PX + 1,) * 2, np.uint8)) == 0
-
-
-def _remap(view: np.ndarray, maps: Maps | None, rows: Rows) -> np.ndarray:
-    if maps is None:
-        return view
-    return cv2.remap(view, maps[0][rows], maps[1][rows], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.camera.depth import DepthFrontEnd
 from kerbsight_runtime.camera.front_end import FrontEnd
 from kerbsight_runtime.loop.cycle import CameraInput
-from kerbsight_runtime.mapping.obstacles import ObstacleDetector, ObstacleScan
+from kerbsight_runtime.mapping.obstacles import Meanwhile, ObstacleDetector, ObstacleScan
 from kerbsight_runtime.models.stereo_network import NetworkMatcher
 from kerbsight_runtime.reid.places import GroundPlaneLocator
 from kerbsight_runtime.rig import StereoRig
@@ -47,6 +49,7 @@ class Camera:
     metrics: Metrics
     locator: GroundPlaneLocator | None = None  # places a single camera's objects
     live: bool = False  # the frames are a running camera's, or were when they were recorded
+    _sound: bool = field(default=False, init=False)  # the last pair had no fault
     _warned: set[str] = field(default_factory=set, init=False)
 
     @property
@@ -58,7 +61,8 @@ class Camera:
     def depth_front_end(self) -> DepthFrontEnd:
         return DepthFrontEnd(self.rig, self.obstacle_detector.vehicle.kind == "ground")
 
-    def measure(self, given: CameraInput) -> CameraResult:
+    def measure(self, given: CameraInput, meanwhile: Meanwhile | None = None) -> CameraResult:
+        """`meanwhile` is called while the frame is scanned, if it comes to that."""
         frame = given.frame
         blind = self.obstacle_detector.blind
         if frame is None:
@@ -68,7 +72,7 @@ class Camera:
             faults = self.front_end.check_single(frame.left, self.live)
             return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
         if frame.depth is not None:
-            return self._measure_depth(given, frame, frame.depth)
+            return self._measure_depth(given, frame, frame.depth, meanwhile)
         if self.matcher is None:
             raise InputError(f"{self.source.name}: gave no depth, but its rig is a depth camera's")
         if frame.right is None:
@@ -77,7 +81,15 @@ class Camera:
                 "for a single camera, use StereoRig.single_camera"
             )
 
-        (left, right), faults = self.front_end(frame.left, frame.right, given.alignment, frame, self.live)
+        unchecked = self.front_end.rectify(frame.left, frame.right, given.alignment, frame)
+        check = cache(lambda: self.front_end.check(unchecked, self.live))
+        # The CPU matcher's threads need not wait for the check, since a pair is nearly always sound.
+        early = None
+        if isinstance(self.matcher, StereoMatcher) and self.matcher.backend == "cpu" and self._sound:
+            with self._stereo_errors(), self.metrics.timing("stereo"):
+                early = self.matcher(*unchecked.views, meanwhile=check)
+        (left, right), faults = check()
+        self._sound = not (faults or given.faults)
         frame = replace(frame, left=left, right=right, jpegs=())
         if MISALIGNED in faults:
             self.warn_once("its views' rows are too far out of line to correct; run kerbsight calibrate")
@@ -85,23 +97,33 @@ class Camera:
             self.warn_once(f"{faults[0].cause}; run kerbsight calibrate", about=NEGATIVE_DISPARITY)
         if faults or given.faults:
             return CameraResult(self, blind(*given.faults, *faults), frame, healthy=not faults)
-        try:
-            with self.metrics.timing("stereo"):
+        disparity = early if right is unchecked.views[1] else None
+        if disparity is None:
+            with self._stereo_errors(), self.metrics.timing("stereo"):
                 on_device = frame.views(on_gpu=self.matcher.backend != "cpu")
                 disparity = self.matcher(on_device[0], on_device[1])
-        except Exception as error:
-            if not self.source.live:
-                raise
-            self.warn_once(f"stereo failed: {error}")
+        if disparity is None:
             return CameraResult(self, blind(STEREO_FAILED), frame, healthy=True)
         disparity = self.front_end.trusted(disparity)
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, right, given.state)
+            scan = self.obstacle_detector(disparity, left, right, given.state, meanwhile)
         return CameraResult(
             self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=True
         )
 
-    def _measure_depth(self, given: CameraInput, frame: Frame, depth: np.ndarray) -> CameraResult:
+    @contextmanager
+    def _stereo_errors(self) -> Iterator[None]:
+        """A running vehicle outlives a failing matcher."""
+        try:
+            yield
+        except Exception as error:
+            if not self.source.live:
+                raise
+            self.warn_once(f"stereo failed: {error}")
+
+    def _measure_depth(
+        self, given: CameraInput, frame: Frame, depth: np.ndarray, meanwhile: Meanwhile | None
+    ) -> CameraResult:
         with self.metrics.timing("depth"):
             frame, disparity, faults = self.depth_front_end(frame, depth, self.live)
         if faults or given.faults:
@@ -110,7 +132,7 @@ class Camera:
         # A frozen or dark image would mislead visual odometry.
         left = frame.left if frame.pictured else blank_view(disparity.valid.shape)
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, None, given.state)
+            scan = self.obstacle_detector(disparity, left, None, given.state, meanwhile)
         return CameraResult(
             self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=frame.pictured
         )

@@ -12,6 +12,7 @@ from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.loop.output_worker import OutputWorker, offer_to_all
 from kerbsight_runtime.loop.stage import Cycle, Stage
 from kerbsight_runtime.motion.ego_motion import EgoMotion
+from kerbsight_runtime.types.protocols import Ranging
 from kerbsight_runtime.types.scene import Scene
 from kerbsight_runtime.vehicle import Vehicle
 
@@ -40,7 +41,12 @@ class Loop:
         self._inputs = iter(inputs)
         self._cameras = tuple(cameras)
         self._stages = tuple(stages)
-        self._outputs = tuple(outputs)
+        self._urgent_stages = [each for each in stages if each.urgent]
+        self._later_stages = [each for each in stages if not each.urgent]
+        self._early_outputs = [
+            each for each in outputs if isinstance(each.output, Ranging) and each.output.ranges_only
+        ]
+        self._other_outputs = [each for each in outputs if each not in self._early_outputs]
         self._observers = tuple(observers)
         self._clock = clock
         self._metrics = metrics
@@ -56,11 +62,15 @@ class Loop:
         with self._metrics.timing("motion"):
             self._update_motion(given, cameras)
         cycle = Cycle(given, cameras, self._motion)
-        for stage in self._stages:
+        for stage in self._urgent_stages:
+            stage.process(cycle)
+        if self._early_outputs:
+            offer_to_all(self._early_outputs, cycle.scene())
+        for stage in self._later_stages:
             stage.process(cycle)
 
         scene = cycle.scene()
-        offer_to_all(self._outputs, scene)
+        offer_to_all(self._other_outputs, scene)
         for stage in self._stages:
             stage.after_send()
         self._count(scene)
@@ -68,15 +78,19 @@ class Loop:
             played = cycle.as_played()
             for observer in self._observers:
                 observer(played, scene)
+        self._motion.prepare()
+        for camera in self._cameras:
+            camera.front_end.prepare()
         return scene
 
     def _measure(self, given: CycleInput) -> list[CameraResult]:
         """Each camera's result. They share nothing, so the order of their threads changes none."""
         pairs = list(zip(self._cameras, given.cameras, strict=True))
+        others = [self._pool.submit(camera.measure, each) for camera, each in pairs[1:]] if self._pool else []
+        first = self._cameras[0].measure(given.cameras[0], self._motion.look_ahead)
         if self._pool is None:
-            return [camera.measure(each) for camera, each in pairs]
-        others = [self._pool.submit(camera.measure, each) for camera, each in pairs[1:]]
-        return [self._cameras[0].measure(given.cameras[0]), *(each.result() for each in others)]
+            return [first, *(camera.measure(each) for camera, each in pairs[1:])]
+        return [first, *(each.result() for each in others)]
 
     def _update_motion(self, given: CycleInput, cameras: Sequence[CameraResult]) -> None:
         captures_ns = [each.frame.captured_ns if each.frame else given.captured_ns for each in cameras]

@@ -116,6 +116,8 @@ class Cycle:
 class Stage(ABC):
     """One step of a cycle. All its methods are called in the loop's thread."""
 
+    urgent = True  # distances and the speed limit depend on it. The others run once those are sent
+
     def open(self) -> None:  # noqa: B027
         """Acquire threads and files. Every model has loaded and every source is open by now."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from kerbsight_runtime.vehicle import Mount, Vehicle, VehicleState, levelled
 REACH_PX = 5.5  # by default a rig is trusted out to where its disparity falls to this
 MAX_DEFAULT_RANGE_M = 30.0
 FLIGHT_MARGIN_M = 0.25  # kept free above and below a drone
+
+Meanwhile = Callable[[Projection, np.ndarray], object]  # takes a camera's pose and its left view
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +100,9 @@ class ObstacleDetector:
         left: np.ndarray,
         right: np.ndarray | None,
         state: VehicleState | None = None,
+        meanwhile: Meanwhile | None = None,
     ) -> ObstacleScan:
-        """`right` is None for a depth camera."""
+        """`right` is None for a depth camera. `meanwhile` gets the view while another thread scans it."""
         if disparity.pixels.shape != self.rig.size[::-1]:
             height, width = disparity.pixels.shape
             raise InputError(
@@ -105,13 +110,14 @@ class ObstacleDetector:
             )
         if self._outside_body is not None:
             disparity = replace(disparity, valid=disparity.valid & self._outside_body)
+        scan = partial(self._scan, disparity, left, right, meanwhile)
         if self.vehicle.kind == "ground":
-            return self._on_ground(disparity, left, right)
+            return self._on_ground(disparity, scan)
         roll_rad, pitch_rad = (state.roll_rad, state.pitch_down_rad) if state else (None, None)
         if roll_rad is None or pitch_rad is None or not math.isfinite(roll_rad + pitch_rad):
             return self.blind(NO_ATTITUDE)
         pose = levelled(self.mount or Mount(), roll_rad, pitch_rad)
-        return ObstacleScan((), pose, self._scan(pose, disparity, left, right))
+        return ObstacleScan((), pose, scan(pose))
 
     def blind(self, *faults: Fault) -> ObstacleScan:
         """The scan of a camera that has no usable frame."""
@@ -122,16 +128,14 @@ class ObstacleDetector:
         measured = scan.ray_scan.disparity if scan.ray_scan else disparity
         return locate_boxes(xyxy, measured, Projection(self.rig, scan.pose))
 
-    def _on_ground(self, disparity: Disparity, left: np.ndarray, right: np.ndarray | None) -> ObstacleScan:
+    def _on_ground(self, disparity: Disparity, scan_at: Callable[[Mount], RayScan]) -> ObstacleScan:
         """With no ground in view, the camera is where the ground last showed it, or as mounted."""
         pose = find_pose(self.rig, disparity.pixels, disparity.valid, self.mount)
         if pose is None:
             if self._last_pose is None:
                 return self.blind(NO_GROUND)
-            return ObstacleScan(
-                (NO_GROUND,), self._last_pose, self._scan(self._last_pose, disparity, left, right)
-            )
-        scan = self._scan(pose, disparity, left, right)
+            return ObstacleScan((NO_GROUND,), self._last_pose, scan_at(self._last_pose))
+        scan = scan_at(pose)
         if self._height_known and self.mount:
             error_m = mount_error_m(self.rig, pose, self.mount, scan.nearest_m, self.vehicle)
             scan = replace(scan, mount_error_m=error_m)
@@ -139,8 +143,16 @@ class ObstacleDetector:
             self._last_pose = pose
         return ObstacleScan((), pose, scan)
 
-    def _scan(self, pose: Mount, disparity: Disparity, left: np.ndarray, right: np.ndarray | None) -> RayScan:
+    def _scan(
+        self,
+        disparity: Disparity,
+        left: np.ndarray,
+        right: np.ndarray | None,
+        meanwhile: Meanwhile | None,
+        pose: Mount,
+    ) -> RayScan:
         rig = self.rig
+        view = Projection(rig, pose)
         lift_m = self.mount.position_m[2] - pose.position_m[2] if self._height_known and self.mount else 0
         lens = [rig.focal_px, *rig.centre_px, rig.baseline_m, rig.doffs_px, disparity.max_disparity]
         columns = _terrain.scan(
@@ -153,5 +165,6 @@ class ObstacleDetector:
             [*lens, lift_m, self.max_range_m],
             [*pose.optical_to_body.ravel().tolist(), *pose.position_m],
             native_vehicle(self.vehicle),
+            meanwhile and partial(meanwhile, view, left),
         )
-        return RayScan(Projection(rig, pose), left, disparity, columns.entry_m, columns)
+        return RayScan(view, left, disparity, columns.entry_m, columns)

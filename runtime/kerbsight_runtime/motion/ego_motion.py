@@ -7,9 +7,12 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from kerbsight_runtime.base.clock import NS_PER_S
+from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.motion.heading import MAX_INTERVAL_S, Heading, HeadingLog
-from kerbsight_runtime.motion.odometry import GroundView, Motion, reported_motion, visual_odometry
+from kerbsight_runtime.motion.odometry import GroundPatch, GroundView, Motion, reported_motion
 from kerbsight_runtime.motion.stillness import Fingerprint
 from kerbsight_runtime.types.protocols import StateProvider
 from kerbsight_runtime.vehicle import Vehicle, VehicleState
@@ -54,6 +57,9 @@ class EgoMotion:
         self._headings = HeadingLog()
         self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self._last_views: Sequence[GroundView | None] = ()
+        self._patches: dict[int, GroundPatch] = {}  # by camera, of the last views
+        self._followed: dict[int, Motion | None] = {}  # by camera, what visual odometry has found since
+        self._by_sight = False  # the last cycle needed visual odometry
         self._velocity = Motion()  # the last that was known, for each second
         self._unknown_s = 0.0
         self._blind_s = 0.0
@@ -77,6 +83,28 @@ class EgoMotion:
         self._headings.add(time_ns, state)
         self.time_ns = time_ns
         self._last_views = views
+        self._patches.clear()
+        self._followed.clear()
+
+    def prepare(self) -> None:
+        """Do now what the first camera's next visual odometry would wait for."""
+        if self._by_sight:
+            self._patch(0)
+
+    def look_ahead(self, view: Projection, left: np.ndarray) -> None:
+        """Begin the next `update` with the first camera's view, while that is still being scanned."""
+        if self._by_sight:
+            self._follow(0, view, left)
+
+    def _patch(self, camera: int) -> GroundPatch | None:
+        if camera not in self._patches and (before := self._last_views[camera]):
+            self._patches[camera] = GroundPatch(before)
+        return self._patches.get(camera)
+
+    def _follow(self, camera: int, view: Projection, left: np.ndarray) -> Motion | None:
+        if camera not in self._followed and (patch := self._patch(camera)):
+            self._followed[camera] = patch.motion_to(view, left)
+        return self._followed.get(camera)
 
     def _measured(self, state: VehicleState | None, views: Sequence[GroundView | None]) -> Step | None:
         if self.elapsed_s > MAX_INTERVAL_S:
@@ -86,9 +114,10 @@ class EgoMotion:
         turn_rad = rate * self.elapsed_s if rate is not None and math.isfinite(rate) else None
         motion = None if turn_rad is None else reported_motion(state, self.elapsed_s, turn_rad, flying)
         doubt_m = 0.0
+        self._by_sight = motion is None and not flying
         if motion is None:
-            pairs = [] if flying else zip(self._last_views, views, strict=False)
-            seen = next(filter(None, (visual_odometry(a, b) for a, b in pairs if a and b)), None)
+            followed = (self._follow(i, x.view, x.left) for i, x in enumerate(views) if x and not flying)
+            seen = next(filter(None, followed), None)
             motion = reported_motion(state, self.elapsed_s, seen.yaw_rad if seen else 0, flying) or seen
             if motion is None:
                 return None

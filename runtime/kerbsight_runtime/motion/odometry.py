@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -18,6 +18,7 @@ PATCH_DEPTH = 1.6  # the patch's side, as a multiple of the distance from the ca
 PATCH_STEP = 1.08
 MIN_TRACKS = 8
 MAX_STEP_M = 1000.0  # a longer step in one cycle is a damaged reading
+AGREEMENT_PX = 0.6
 STILL_PX = 0.15  # less is noise, which must not add up while the vehicle waits
 
 _GRID = np.mgrid[12:85:12, 12:85:12].reshape(2, -1).T.astype(np.float32)
@@ -31,7 +32,6 @@ class GroundView:
     left: np.ndarray
     disparity: Disparity
     nearest_m: float  # the range from the camera at which measuring begins
-    patches: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -73,38 +73,48 @@ def reported_motion(
     )
 
 
-def visual_odometry(before: GroundView, after: GroundView) -> Motion | None:
-    """The motion of the nearest ground between two views, warped to look down. None if too little agrees."""
-    to_ground = _patch_to_ground(before)
-    start = _GRID[_on_ground(before, to_ground)]
-    if len(start) < MIN_TRACKS:
-        return None
-    old, new = _from_above(before, to_ground), _from_above(after, to_ground)
-    # Paving repeats, so the search starts from the shift of the whole patch, in which fine grain decides.
-    shift, _ = cv2.phaseCorrelate(old.astype(np.float32), new.astype(np.float32), _WINDOW)
-    end, found, _ = cv2.calcOpticalFlowPyrLK(
-        old,
-        new,
-        start,
-        start + np.array(shift, np.float32),
-        winSize=(15, 15),
-        maxLevel=1,
-        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-    )
-    start, end = start[found.ravel() > 0], end[found.ravel() > 0]
-    if len(start) < MIN_TRACKS:
-        return None
-    if np.median(np.abs(end - start).max(1)) < STILL_PX:
-        return Motion()
-    was, now = (points @ to_ground[:2, :2].T + to_ground[:2, 2] for points in (start, end))
-    metres_per_px = math.hypot(*to_ground[:2, 0])
-    fit, agrees = cv2.estimateAffinePartial2D(now, was, ransacReprojThreshold=0.6 * metres_per_px)
-    if fit is None or agrees.sum() < max(MIN_TRACKS, 0.4 * len(start)):
-        return None
-    yaw = math.atan2(fit[1, 0], fit[0, 0])
-    agrees = agrees.ravel() > 0
-    forward, left = (was[agrees] - now[agrees] @ rotation(0, 0, yaw)[:2, :2].T).mean(0).tolist()
-    return Motion(forward, left, yaw)
+class GroundPatch:
+    """The nearest ground in one view, warped to look down, which visual odometry finds again in the next."""
+
+    def __init__(self, ground: GroundView) -> None:
+        self._to_ground = _patch_to_ground(ground)
+        self._points = _GRID[_on_ground(ground, self._to_ground)]
+        self._grey = _from_above(ground.view, ground.left, self._to_ground)
+
+    def motion_to(self, view: Projection, left: np.ndarray) -> Motion | None:
+        """The vehicle's motion up to a later view. None if too little agrees."""
+        if len(self._points) < MIN_TRACKS:
+            return None
+        grey = _from_above(view, left, self._to_ground)
+        # Paving repeats, so the search starts from the shift of the whole patch, in which fine grain decides.
+        shift, _ = cv2.phaseCorrelate(self._grey.astype(np.float32), grey.astype(np.float32), _WINDOW)
+        guess = self._points + np.array(shift, np.float32)
+        end, found, _ = cv2.calcOpticalFlowPyrLK(
+            self._grey,
+            grey,
+            self._points,
+            guess,
+            winSize=(15, 15),
+            maxLevel=1,
+            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        )
+        kept = found.ravel() > 0
+        start, end = self._points[kept], end[kept]
+        if len(start) < MIN_TRACKS:
+            return None
+        if 2 * np.count_nonzero(np.abs(end - start).max(1) < STILL_PX) > len(start):
+            return Motion()
+        fit, agrees = cv2.estimateAffinePartial2D(end, start, ransacReprojThreshold=AGREEMENT_PX)
+        if fit is None or np.count_nonzero(agrees) < max(MIN_TRACKS, 0.4 * len(start)):
+            return None
+        # The patch is the ground mirrored, so it turns the other way.
+        yaw = -math.atan2(fit[1, 0], fit[0, 0])
+        (was_x, was_y), (now_x, now_y) = (
+            (self._to_ground[:2] @ (*cv2.mean(points[:, None], agrees)[:2], 1)).tolist()
+            for points in (start, end)
+        )
+        cos, sin = math.cos(yaw), math.sin(yaw)
+        return Motion(was_x - cos * now_x + sin * now_y, was_y - sin * now_x - cos * now_y, yaw)
 
 
 _WINDOW = cv2.createHanningWindow((PATCH_PX, PATCH_PX), cv2.CV_32F)
@@ -114,7 +124,7 @@ _HALVED = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 2]])
 def _patch_to_ground(ground: GroundView) -> np.ndarray:
     """From (column, row, 1) to (x, y, 1): a square ahead of the camera, at the bottom of its view."""
     pose = ground.view.pose
-    # Rounded up, so that most views are warped once for both of the steps that they are part of.
+    # In steps, so that noise in the range does not move the patch.
     near_m = PATCH_STEP ** math.ceil(math.log(max(ground.nearest_m, pose.position_m[2] / 2), PATCH_STEP))
     step = PATCH_DEPTH * near_m / PATCH_PX
     ahead = np.array([[0, step, near_m], [step, 0, -step * PATCH_PX / 2], [0, 0, 1]])
@@ -128,15 +138,12 @@ def _to_pixel(view: Projection, to_ground: np.ndarray) -> np.ndarray:
     return view.ray_to_pixel @ np.array([[1, 0, -x], [0, 1, -y], [0, 0, -z]]) @ to_ground
 
 
-def _from_above(ground: GroundView, to_ground: np.ndarray) -> np.ndarray:
+def _from_above(view: Projection, left: np.ndarray, to_ground: np.ndarray) -> np.ndarray:
     """The patch's grey levels, from four samples each."""
-    key = to_ground.tobytes()
-    if key not in ground.patches:
-        to_pixel = _to_pixel(ground.view, to_ground) @ _HALVED
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        fine = cv2.warpPerspective(ground.left, to_pixel, (2 * PATCH_PX, 2 * PATCH_PX), flags=flags)
-        ground.patches[key] = cv2.resize(to_grey(fine), None, None, 0.5, 0.5, cv2.INTER_AREA)
-    return ground.patches[key]
+    to_pixel = _to_pixel(view, to_ground) @ _HALVED
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    fine = cv2.warpPerspective(left, to_pixel, (2 * PATCH_PX, 2 * PATCH_PX), flags=flags)
+    return cv2.resize(to_grey(fine), None, None, 0.5, 0.5, cv2.INTER_AREA)
 
 
 def _on_ground(ground: GroundView, to_ground: np.ndarray) -> np.ndarray:

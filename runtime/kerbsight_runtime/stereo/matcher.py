@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,13 +61,20 @@ class StereoMatcher:
             _prove_gpu(self.max_disparity, self.smoothing)
 
     def __call__(
-        self, left: Any, right: Any, weights: tuple[np.ndarray, np.ndarray] | None = None
+        self,
+        left: Any,
+        right: Any,
+        weights: tuple[np.ndarray, np.ndarray] | None = None,
+        *,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Disparity:
         """Match two uint8 images, grey or BGR: NumPy arrays, or anything with `__cuda_array_interface__`.
 
         `weights` replaces the smoothing weights that come from the left image. They are two maps
         of half the image's size (rounded up), from 0 to 1: how strongly each cell of 2×2 pixels is tied to
         the one to its left, and to the one above it.
+
+        `meanwhile` is called once, in this thread, while the matcher's other threads begin.
         """
         left, right = _checked("left", adopted(left)), _checked("right", adopted(right))
         shape = left.shape[:2]
@@ -79,11 +87,15 @@ class StereoMatcher:
         across, down = self._tables if weights is None else (_q15(w, shape) for w in weights)
         if self._on_gpu:
             self.warm_up()
+            if meanwhile:
+                meanwhile()
             return self._on_gpu(left, right, None if weights is None else (across, down))
         left, right = to_host(left), to_host(right)
         maps = np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, np.uint8)
         noise = np.empty(shape, np.uint8)
-        self._kernel.match(packed(left), packed(right), across, down, weights is None, *maps, noise)
+        self._kernel.match(
+            packed(left), packed(right), across, down, weights is None, *maps, noise, meanwhile
+        )
         return Disparity(*maps, self.max_disparity, noise)
 
 

@@ -90,6 +90,13 @@ class Reporting(Protocol):
 
 
 @runtime_checkable
+class Ranging(Protocol):
+    """An output that carries no grid or corridor, and so gets each scene before those are built."""
+
+    ranges_only: bool
+
+
+@runtime_checkable
 class Paced(Protocol):
     """An output on a slow wire. It gets the newest scene once that is due, and none before."""
 

@@ -1,60 +1,12 @@
 #include "matcher.h"
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <functional>
 #include <stdexcept>
-#include <system_error>
-#include <thread>
+
+#include "../common/phases.h"
 
 namespace kerbsight::stereo {
 namespace {
-
-// One step of the work, in parts that may run at the same time.
-struct Phase {
-  int parts;
-  std::function<void(int part, int worker)> run;
-};
-
-// Runs every part of each phase, and starts a phase only when the one before it is done.
-void run(const std::vector<Phase>& phases, int workers) {
-  std::vector<int> ends;  // of each phase, counting all parts
-  for (const Phase& phase : phases) ends.push_back((ends.empty() ? 0 : ends.back()) + phase.parts);
-  std::atomic<int> next{0}, done{0};
-  std::mutex mutex;
-  std::condition_variable progress;
-  const auto work = [&](int worker) {
-    for (int task, at = 0; (task = next++) < ends.back();) {
-      while (task >= ends[at]) ++at;
-      const int first = ends[at] - phases[at].parts;
-      const auto ready = [&] { return done >= first; };
-      // Most waits are shorter than waking a thread takes.
-      const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
-      while (!ready() && std::chrono::steady_clock::now() < patience) {
-      }
-      if (!ready()) {
-        std::unique_lock lock(mutex);
-        progress.wait(lock, ready);
-      }
-      phases[at].run(task - first, worker);
-      if (++done == ends[at]) {
-        std::lock_guard lock(mutex);
-        progress.notify_all();
-      }
-    }
-  };
-  std::vector<std::thread> helpers;
-  helpers.reserve(workers);
-  try {
-    for (int worker = 1; worker < workers; ++worker) helpers.emplace_back(work, worker);
-  } catch (const std::system_error&) {
-    // The threads that did start share the work, and the result is the same.
-  }
-  work(0);
-  for (std::thread& helper : helpers) helper.join();
-}
 
 // The edge network, as in kerbsight_runtime/stereo/edges.py. Its layers follow two tables of 256 numbers.
 constexpr int kInputs = 3, kFinest = 4, kWide = kMaxChannels, kMaps = 2;
@@ -197,7 +149,7 @@ void Matcher::read_network(const Request& request, int begin, int end, u8* __res
   }
 }
 
-void Matcher::match(const Request& request) {
+void Matcher::match(const Request& request, const std::function<void()>& meanwhile) {
   std::lock_guard lock(turn_);
   Job& job = job_;
   if (job.width != request.width || job.height != request.left.rows || job.channels != request.channels) {
@@ -245,7 +197,7 @@ void Matcher::match(const Request& request) {
     path_->fill(job, begin, end, scratch);
   });
   for (Stage stage : {path_->refine, path_->smooth, path_->finish}) add(fine_strips, rows, stage);
-  run(phases, int(scratch_.size()));
+  run(phases, int(scratch_.size()), meanwhile);
 }
 
 }  // namespace kerbsight::stereo

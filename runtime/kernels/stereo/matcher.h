@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -30,8 +31,8 @@ class Matcher {
  public:
   // `network` holds the edge network's numbers, or nothing.
   Matcher(const std::string& path, int max_disparity, int threads, const Tuning& tuning, std::vector<i16> network);
-  // Calls from several threads take turns.
-  void match(const Request& request);
+  // Calls from several threads take turns. The caller runs `meanwhile` before it joins the other threads.
+  void match(const Request& request, const std::function<void()>& meanwhile = {});
 
  private:
   void allocate(int width, int height, int channels);

@@ -6,9 +6,11 @@
 
 #include <cstring>
 
+#include "../common/meanwhile.h"
 #include "matcher.h"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 using namespace kerbsight::stereo;
 
 namespace {
@@ -19,7 +21,7 @@ template <class T>
 using Map = nb::ndarray<T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 void match(Matcher& matcher, Image left, Image right, Weights across, Weights down, bool from_edges,
-           Map<float> pixels, Map<bool> valid, Map<u8> confidence, Map<u8> noise) {
+           Map<float> pixels, Map<bool> valid, Map<u8> confidence, Map<u8> noise, nb::handle meanwhile) {
   const size_t height = left.shape(0), width = left.shape(1), channels = left.shape(2);
   const auto sized = [&](const auto& a) { return a.shape(0) == height && a.shape(1) == width; };
   const auto packed = [&](const Image& a) {
@@ -32,10 +34,10 @@ void match(Matcher& matcher, Image left, Image right, Weights across, Weights do
       across.size() != weights || down.size() != weights) {
     throw nb::value_error("the arrays do not fit together");
   }
-  nb::gil_scoped_release unlocked;
-  matcher.match({{left.data(), left.stride(0), int(height)}, {right.data(), right.stride(0), int(height)},
-                 int(width), int(channels), across.data(), down.data(), from_edges, pixels.data(), valid.data(),
-                 confidence.data(), noise.data()});
+  const Request request{{left.data(), left.stride(0), int(height)}, {right.data(), right.stride(0), int(height)},
+                        int(width), int(channels), across.data(), down.data(), from_edges, pixels.data(),
+                        valid.data(), confidence.data(), noise.data()};
+  kerbsight::without_gil(meanwhile, [&](const auto& call) { matcher.match(request, call); });
 }
 
 }  // namespace
@@ -56,5 +58,6 @@ NB_MODULE(_stereo, module) {
              new (self) Matcher(path, max_disparity, threads, tuning,
                                 {network.data(), network.data() + network.size()});
            })
-      .def("match", match);
+      .def("match", match, "left"_a, "right"_a, "across"_a, "down"_a, "from_edges"_a, "pixels"_a, "valid"_a,
+           "confidence"_a, "noise"_a, "meanwhile"_a.none());
 }

@@ -7,11 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define KS_ALSO_AVX2 __attribute__((target_clones("avx2", "default")))
-#else
-#define KS_ALSO_AVX2
-#endif
+#include "../common/clones.h"
 
 namespace kerbsight::terrain {
 

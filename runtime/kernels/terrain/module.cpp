@@ -7,8 +7,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
+#include <future>
 
+#include "../common/meanwhile.h"
 #include "local_map.h"
+#include "plane.h"
 #include "thresholds.h"
 
 namespace nb = nanobind;
@@ -47,7 +50,8 @@ Camera camera_of(int width, int height, const std::array<float, 8>& lens, const 
 
 std::shared_ptr<Scan> scan(Map<float> disparity, Map<bool> valid, std::optional<Map<uint8_t>> noise,
                            std::optional<Map<bool>> mask, Image left, std::optional<Image> right,
-                           std::array<float, 8> lens, std::array<float, 12> pose, std::array<float, 7> vehicle) {
+                           std::array<float, 8> lens, std::array<float, 12> pose, std::array<float, 7> vehicle,
+                           nb::handle meanwhile) {
   const size_t height = disparity.shape(0), width = disparity.shape(1);
   const auto fits = [&](const auto& map) { return map.shape(0) == height && map.shape(1) == width; };
   const bool alike = fits(valid) && fits(left) && (!noise || fits(*noise)) && (!mask || fits(*mask)) &&
@@ -60,8 +64,29 @@ std::shared_ptr<Scan> scan(Map<float> disparity, Map<bool> valid, std::optional<
   if (!body.flying && !(camera.position.z > 0)) throw nb::value_error("the camera is under the ground");
   const Pictures pictures{disparity.data(), valid.data(), noise ? noise->data() : nullptr, mask ? mask->data() : nullptr,
                           left.data(), right ? right->data() : nullptr, int(left.shape(2))};
-  nb::gil_scoped_release unlocked;
-  return std::make_shared<Scan>(camera, body, pictures);
+  std::shared_ptr<Scan> result;
+  kerbsight::without_gil(meanwhile, [&](const auto& call) {
+    std::packaged_task<Strips()> measure([&] { return Strips(camera, pictures); });
+    auto scanning = std::async([&, strips = measure.get_future()]() mutable {
+      Panorama panorama(camera, body, pictures);
+      return std::make_shared<Scan>(camera, body, pictures, std::move(panorama), strips.get());
+    });
+    measure(), call();
+    result = scanning.get();
+  });
+  return result;
+}
+
+std::optional<std::array<float, 3>> plane(Map<float> disparity, Map<bool> valid, std::array<float, 5> lens,
+                                          std::array<float, 3> down, float tilt, float height) {
+  if (valid.shape(0) != disparity.shape(0) || valid.shape(1) != disparity.shape(1) || disparity.size() > INT32_MAX) {
+    throw nb::value_error("the maps differ in size");
+  }
+  const Camera camera = camera_of(int(disparity.shape(1)), int(disparity.shape(0)),
+                                  {lens[0], lens[1], lens[2], lens[3], lens[4], kFar / 2, 0, 1}, {1, 0, 0, 0, 1, 0, 0, 0, 1});
+  const Pictures pictures{disparity.data(), valid.data(), nullptr, nullptr, nullptr, nullptr, 0};
+  const auto found = find_plane(camera, pictures, {{down[0], down[1], down[2]}, tilt, height});
+  return found ? std::optional(std::array{found->x, found->y, found->z}) : std::nullopt;
 }
 
 template <class Row>
@@ -107,11 +132,14 @@ void set_hazards(LocalMap& map, Array<const float, -1, kHazardFields> rows) {
 
 NB_MODULE(_terrain, module) {
   module.attr("CONFIRMED") = kConfirmed;
+  module.attr("PLANE_PX") = kPlanePx;
+  module.attr("MOUNT_SHARE") = kMountShare;
   nb::class_<Scan>(module, "Scan")
       .def_ro("noise_px", &Scan::noise)
       .def_prop_ro("entry_m", entry_of)
       .def("free_at", free_at);
-  module.def("scan", scan, "disparity"_a, "valid"_a, "noise"_a.none(), "mask"_a.none(), "left"_a, "right"_a.none(), "lens"_a, "pose"_a, "vehicle"_a);
+  module.def("scan", scan, "disparity"_a, "valid"_a, "noise"_a.none(), "mask"_a.none(), "left"_a, "right"_a.none(), "lens"_a, "pose"_a, "vehicle"_a, "meanwhile"_a.none());
+  module.def("plane", plane);
   nb::class_<LocalMap>(module, "LocalMap")
       .def("__init__", [](LocalMap* map, std::array<float, 7> vehicle, float reach, unsigned cameras) {
         if (!(reach > 0 && reach <= 1e4f)) throw nb::value_error("the reach is out of range");

@@ -9,8 +9,8 @@ float Column::level(float range) const {
   return beyond == levels.begin() ? 0 : beyond[-1][1];
 }
 
-Scan::Scan(const Camera& camera, const Vehicle& vehicle, const Pictures& pictures)
-    : camera(camera), vehicle(vehicle), panorama(camera, vehicle, pictures), strips(camera, pictures),
+Scan::Scan(const Camera& camera, const Vehicle& vehicle, const Pictures& pictures, Panorama made, Strips measured)
+    : camera(camera), vehicle(vehicle), panorama(std::move(made)), strips(std::move(measured)),
       columns(panorama.columns), ground(panorama.cells.size()), sky(ground.size()),
       noise(kStepNoise * panorama.noise), from_depth(!pictures.right), noise_share(kStepNoise) {
   this->vehicle.step = std::max(vehicle.step, kLeastStep);

@@ -44,7 +44,7 @@ struct Outline {
 
 class Scan {
  public:
-  Scan(const Camera& camera, const Vehicle& vehicle, const Pictures& pictures);
+  Scan(const Camera& camera, const Vehicle& vehicle, const Pictures& pictures, Panorama panorama, Strips strips);
 
   // `offset` is from the camera.
   int column_of(Vector offset) const;  // or -1

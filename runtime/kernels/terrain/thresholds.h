@@ -25,6 +25,13 @@ constexpr float kHighestRad = 35 * kDegree;   // steeper rays leave any vehicle'
 constexpr float kLowestRad = -75 * kDegree;
 constexpr float kHorizonRad = 1.5f * kDegree;  // an edge this near the horizon hardly moves as the vehicle does
 
+// The plane under the vehicle.
+constexpr float kPlanePx = 0.6f;      // how far from it a measured disparity may be
+constexpr float kPlaneShare = 0.04f;  // of the image that must be measured and on it
+constexpr float kHeightRatio = 1.45f;  // by which its distance may differ from the mount's height
+constexpr float kOneLevel = 0.05f;    // planes less far apart are one
+constexpr float kMountShare = 0.03f;  // a mount's height is right to this, with the body's sway and the rig's scale
+
 // The ground.
 constexpr float kLeastStep = 0.02f;   // paving is this uneven, whatever the vehicle can climb
 constexpr float kCamber = 0.012f;     // the first ground in view may be this far off the plane, for each metre

@@ -1,9 +1,14 @@
 // kerbsight_runtime._views. The checks here protect memory.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <cmath>
 
+#include "../common/meanwhile.h"
+#include "../common/phases.h"
 #include "views.h"
 
 namespace nb = nanobind;
@@ -25,6 +30,53 @@ View view_of(const Image& a) {
   require(a.size() && a.shape(0) <= 32768 && a.shape(1) <= 32768 && (channels == 1 || channels == 3));
   require((a.shape(1) == 1 || size_t(a.stride(1)) == channels) && (channels == 1 || a.stride(2) == 1));
   return {a.data(), a.stride(0), int(a.shape(1)), int(a.shape(0)), int(channels)};
+}
+
+using RemapJob = std::tuple<Image, Out<const int16_t>, Out<const uint16_t>, Out<uint8_t>>;  // view, maps, result
+
+void remap_all(const std::vector<RemapJob>& jobs, int threads) {
+  constexpr size_t kPart = 16384;  // pixels
+  std::vector<std::function<void()>> parts;
+  for (const auto& [image, whole, fractions, out] : jobs) {
+    const View view = view_of(image);
+    const size_t count = fractions.size();
+    require(whole.size() == 2 * count && out.size() == count * view.channels && threads >= 1);
+    require(std::abs(view.stride) * view.height < INT32_MAX && uintptr_t(whole.data()) % sizeof(int32_t) == 0);
+    for (size_t at = 0; at < count; at += kPart) {
+      parts.push_back([=, places = reinterpret_cast<const int32_t*>(whole.data()), shares = fractions.data(), to = out.data()] {
+        remap(view, places + at, shares + at, std::min(kPart, count - at), to + at * view.channels);
+      });
+    }
+  }
+  nb::gil_scoped_release unlocked;
+  const int count = int(parts.size());
+  kerbsight::run({{count, [&](int part, int) { parts[part](); }}}, std::min(threads, count / 8 + 1));
+}
+
+// `product` is that of disparity and metres at the top left, and its growth with each column and each row.
+template <class Depth>
+int disparity(Out<const Depth> depth, std::array<float, 3> product, float doffs, float highest, Out<float> pixels,
+              Out<bool> valid, Out<uint8_t> confidence, nb::handle meanwhile) {
+  require(depth.ndim() == 2 && depth.size() && depth.size() < INT32_MAX);
+  require(pixels.size() == depth.size() && valid.size() == depth.size() && confidence.size() == depth.size());
+  constexpr int kRows = 16;  // in each part
+  const int height = depth.shape(0), width = depth.shape(1);
+  std::atomic<int> found{0};
+  const auto convert = [&](int part, int) {
+    for (int y = part * kRows, at = y * width; y < std::min((part + 1) * kRows, height); ++y, at += width) {
+      found += to_disparity(depth.data() + at, width, {product[0] + y * product[2], product[1], doffs, highest},
+                            pixels.data() + at, reinterpret_cast<uint8_t*>(valid.data()) + at, confidence.data() + at);
+    }
+  };
+  kerbsight::without_gil(meanwhile, [&](const auto& call) { kerbsight::run({{(height + kRows - 1) / kRows, convert}}, 2, call); });
+  return found;
+}
+
+template <class Depth>
+void define_disparity(nb::module_& module) {
+  using nb::arg;
+  module.def("disparity", &disparity<Depth>, arg().noconvert(), arg(), arg(), arg(), arg().noconvert(), arg().noconvert(),
+             arg().noconvert(), arg().none());
 }
 
 void bands(Image image, Pairs rows, Out<float> out) {
@@ -69,6 +121,8 @@ void slips(Image left, Image right, Pairs cells, int rows, int leftward, int rig
 
 NB_MODULE(_views, module) {
   using nb::arg;
+  module.def("remap", &remap_all, arg().noconvert(), arg());
+  define_disparity<uint16_t>(module), define_disparity<float>(module);
   module.def("bands", &bands, arg(), arg(), arg().noconvert());
   module.def("strips", &strips, arg(), arg(), arg().noconvert());
   module.def("shear", &shear_into, arg(), arg(), arg(), arg(), arg().noconvert());

@@ -1,4 +1,4 @@
-// The small per-frame work on a camera's views: health bands and strips, drift measurement and drift correction.
+// The per-frame work on a camera's views: rectification, health bands and strips, drift, and depth to disparity.
 #pragma once
 
 #include <cmath>
@@ -32,6 +32,19 @@ struct View {
     }
   }
 };
+
+// `count` pixels of the view, from where OpenCV's CV_16SC2 maps say: x and y in each word of `whole`, and 32 times
+// the 32nds of y plus those of x in `fractions`.
+void remap(const View& view, const int32_t* whole, const uint16_t* fractions, size_t count, uint8_t* out);
+
+// In one row, disparity is (product + x * growth) / metres - doffs, and at most `highest`.
+struct DepthRow {
+  float product, growth, doffs, highest;
+};
+
+// One row of millimetres or metres. Gives the number of measured pixels; the others get 0.
+int to_disparity(const uint16_t* mm, int count, DepthRow row, float* pixels, uint8_t* valid, uint8_t* confidence);
+int to_disparity(const float* m, int count, DepthRow row, float* pixels, uint8_t* valid, uint8_t* confidence);
 
 // The fine horizontal detail of the mean of two rows, clipped, at `width` samples.
 void band(const View& view, int upper, int lower, int width, float* out);

@@ -6,7 +6,7 @@ import pytest
 from doubles import MS
 from kerbsight_runtime import sim
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
-from kerbsight_runtime.motion.odometry import visual_odometry
+from kerbsight_runtime.motion.odometry import GroundPatch
 from kerbsight_runtime.sim.trials import RIG, ROVER
 from kerbsight_runtime.types.scene import AHEAD
 from kerbsight_runtime.vehicle import Mount, VehicleState
@@ -99,7 +99,6 @@ def test_cameras_merge_and_any_obstacle_wins():
 @pytest.mark.parametrize("tile_m", [0.1, 0.4])
 def test_the_ground_shows_how_the_vehicle_moved(x, y, yaw, tile_m):
     paving = [sim.ground(material=sim.Material((140, 140, 140), 0.1, (tile_m, tile_m), 0.01))]
-    motion = visual_odometry(
-        read(paving).scan.ray_scan, read(paving, sim.Pose((x, y, 0), yaw_rad=yaw), seed=1).scan.ray_scan
-    )
+    after = read(paving, sim.Pose((x, y, 0), yaw_rad=yaw), seed=1).scan.ray_scan
+    motion = GroundPatch(read(paving).scan.ray_scan).motion_to(after.view, after.left)
     assert (motion.forward_m, motion.left_m, motion.yaw_rad) == pytest.approx((x, y, yaw), abs=0.006)

@@ -80,6 +80,8 @@ class SpeedLimitStage(Stage):
 class CorridorStage(Stage):
     """Builds a ground vehicle's grid and corridor from the map and any masks."""
 
+    urgent = False
+
     def __init__(self, vehicle: Vehicle, metrics: Metrics) -> None:
         self._estimator = CorridorEstimator(vehicle)
         self._metrics = metrics
