@@ -65,9 +65,7 @@ def main() -> None:
     cv2.setNumThreads(1)
     found = np.array([errors(seed) for seed in range(FIRST_SEED, FIRST_SEED + RIGS)])
     for name, column in zip(("height, cm", "pitch, °", "roll, °", "free way, %"), found.T, strict=True):
-        print(
-            f"{name:<12} median error {np.median(column):+.1f}, from {column.min():+.1f} to {column.max():+.1f}"
-        )
+        print(f"{name:<12} median {np.median(column):+.1f}, from {column.min():+.1f} to {column.max():+.1f}")
 
 
 if __name__ == "__main__":

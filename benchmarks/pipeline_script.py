@@ -1,6 +1,6 @@
 """The peer: what a good engineer would write with OpenCV, NumPy, ONNX Runtime and pymavlink.
 
-It matches grey images at half size, always takes the newest frame, and sends the distances before it runs a model.
+It matches grey images at half size, takes the newest frame, and sends the distances before it runs a model.
 """
 
 from __future__ import annotations

@@ -180,8 +180,10 @@ def test_a_depth_camera_can_be_profiled(tmp_path):
 
 
 def test_doctor_checks_a_depth_cameras_scale(tmp_path):
-    found = list(cameras.check(Request(ks.Config(cameras=[write_folder(tmp_path)]), 3)))[-3:]
-    assert [each.state for each in found] == ["ok", "ok", "fail"] and "its own depth" in found[1].detail
+    request = Request(ks.Config(cameras=[write_folder(tmp_path)]), 3)
+    found = {each.name: each for each in cameras.check(request)}
+    assert [found[f"camera 0{part}"].state for part in ("", " calibration", " scale")] == ["ok", "ok", "fail"]
+    assert "its own depth" in found["camera 0 calibration"].detail
 
 
 def test_a_real_realsense_frame_shows_the_bottle_with_no_drop_in_the_way_to_it(data):

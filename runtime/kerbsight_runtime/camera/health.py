@@ -24,6 +24,7 @@ CLEAR_LEAD = 1.5  # of the evidence for forward shifts over backward ones, to lo
 MATCH_LEAD = 2.0  # to show that both views have detail
 SURE_LEAD = 3.0  # of either over the other, to settle it
 MIN_BACKWARD_SHARE = 0.03  # of a thumbnail's pixels
+DETAIL_SIZE = (160, 96)
 DETAIL_STEPS = (28, 48)  # grey levels of curvature in a thumbnail, for a quiet sensor and a noisy one
 MIN_DETAIL_SHARE = 0.002
 BLACK_LEVEL, WHITE_LEVEL, CLIPPED_LEVEL = 25, 230, 250
@@ -174,9 +175,17 @@ def _blocks_match_backward(left: np.ndarray, right: np.ndarray) -> bool:
 
 
 def _lacks_detail(view: np.ndarray) -> bool:
-    curvature = np.abs(cv2.Laplacian(_thumbnail(view, (160, 96)), cv2.CV_16S)[1:-1, 1:-1])
-    step = np.clip(5 * curvature.mean(), *DETAIL_STEPS)
-    return bool(np.mean(curvature > step) < MIN_DETAIL_SHARE)
+    width, height = DETAIL_SIZE
+    needed = MIN_DETAIL_SHARE * (width - 2) * (height - 2)
+    band = view[len(view) // 3 : len(view) // 2]  # which mostly settles it, in a sixth of the time
+    if len(band) and np.count_nonzero(_curvature(band, (width, height // 6)) > DETAIL_STEPS[1]) >= needed:
+        return False
+    curvature = _curvature(view, DETAIL_SIZE)
+    return bool(np.count_nonzero(curvature > np.clip(5 * curvature.mean(), *DETAIL_STEPS)) < needed)
+
+
+def _curvature(view: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.abs(cv2.Laplacian(_thumbnail(view, size), cv2.CV_16S)[1:-1, 1:-1])
 
 
 def _thumbnail(view: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from kerbsight_runtime.rig import StereoRig
+from kerbsight_runtime.types.optics import camera_matrix
 from kerbsight_runtime.vehicle import Mount
 
 EDGE_PX = 8  # nearer than this to the side of either image, too little can be compared
@@ -29,7 +30,7 @@ class Projection:
 
     @cached_property
     def ray_to_pixel(self) -> np.ndarray:
-        return np.linalg.inv(self.pixel_to_ray)
+        return camera_matrix((self.rig.focal_px,) * 2, self.rig.centre_px) @ self.pose.optical_to_body.T
 
     def points_m(self, x: np.ndarray, y: np.ndarray, disparity_px: np.ndarray) -> np.ndarray:
         return self.rig.points_m(x, y, disparity_px) @ self.pose.optical_to_body.T + self.pose.position_m

@@ -26,7 +26,8 @@ _ONWARD = np.cos(_TURNS_RAD + SECTOR_RAD / 2)
 def means_stop(scene: Scene) -> bool:
     """Whether nothing is measured, though hazards may be remembered."""
     sectors = scene.sectors
-    blind = bool((sectors.state == SectorState.UNKNOWN.value).all())
+    unknown = SectorState.UNKNOWN.value
+    blind = sectors.state[AHEAD] == unknown and bool((sectors.state == unknown).all())
     return blind or (bool(scene.faults) and not (sectors.clear_m > 0).any())
 
 
@@ -74,10 +75,10 @@ def strips_m(sectors: Sectors, width_m: float, unseen_is_free: bool = False) -> 
     """In each sector's direction, how far from the body origin a strip of this width is free."""
     free, obstacle = free_cm(sectors)
     ends_m = np.where(free > 0, free, np.where(obstacle, range_cm(sectors), np.inf)) / 100
-    inside = _FACING & (np.minimum(ends_m, sectors.max_range_m) * _ASIDE < width_m / 2)
-    onward_m = np.where(inside, np.minimum(ends_m, sectors.max_range_m) * _ONWARD, np.inf)
+    reach_m = np.minimum(ends_m, sectors.max_range_m)
     # Out of view and far aside, a sector that holds nothing says nothing.
-    lengths_m = np.where(np.isfinite(ends_m) | _CENTRAL, onward_m, np.inf).min(1)
+    inside = _FACING & (reach_m * _ASIDE < width_m / 2) & (np.isfinite(ends_m) | _CENTRAL)
+    lengths_m = np.where(inside, reach_m * _ONWARD, np.inf).min(1)
     unknown = (free <= 0) & (sectors.in_view | (not unseen_is_free))
     return np.where((_CENTRAL & unknown).any(1), 0, lengths_m)
 

@@ -67,7 +67,7 @@ class Boxes:
 class DetectionFile:
     """A detection file that has been checked whole, and is then read frame by frame. Close it afterwards.
 
-    Its rows may come in any order. They wait in a temporary file, and memory holds only where each run of rows
+    Its rows may come in any order. They wait in a temporary file. Memory holds only where each run of rows
     with one frame lies there.
     """
 

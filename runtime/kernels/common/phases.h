@@ -1,14 +1,7 @@
 // Shares work among threads.
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <functional>
-#include <mutex>
-#include <system_error>
-#include <thread>
-#include <vector>
+#include "helpers.h"
 
 namespace kerbsight {
 
@@ -26,36 +19,28 @@ inline void run(const std::vector<Phase>& phases, int workers, const std::functi
   std::atomic<int> next{0}, done{0};
   std::mutex mutex;
   std::condition_variable progress;
-  const auto work = [&](int worker) {
+  Helpers::own().share(workers - 1, [&](int worker) {
+    if (worker == 0 && meanwhile) meanwhile();
     for (int task, at = 0; (task = next++) < ends.back();) {
       while (task >= ends[at]) ++at;
       const int first = ends[at] - phases[at].parts;
-      const auto ready = [&] { return done >= first; };
-      // Most waits are shorter than waking a thread takes.
-      const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
-      while (!ready() && std::chrono::steady_clock::now() < patience) {
-      }
-      if (!ready()) {
-        std::unique_lock lock(mutex);
-        progress.wait(lock, ready);
-      }
+      await(mutex, progress, [&] { return done >= first; });
       phases[at].run(task - first, worker);
       if (++done == ends[at]) {
         std::lock_guard lock(mutex);
         progress.notify_all();
       }
     }
+  });
+}
+
+// Calls `each` with 0 to count - 1 on two threads, which take `batch` at a time.
+template <class Each>
+void for_each(int count, int batch, Each each) {
+  const auto run_batch = [&](int part, int) {
+    for (int i = part * batch; i < count && i < (part + 1) * batch; ++i) each(i);
   };
-  std::vector<std::thread> helpers;
-  helpers.reserve(workers);
-  try {
-    for (int worker = 1; worker < workers; ++worker) helpers.emplace_back(work, worker);
-  } catch (const std::system_error&) {
-    // The threads that did start share the work, and the result is the same.
-  }
-  if (meanwhile) meanwhile();
-  work(0);
-  for (std::thread& helper : helpers) helper.join();
+  run({{(count + batch - 1) / batch, run_batch}}, count > batch ? 2 : 1);
 }
 
 }  // namespace kerbsight

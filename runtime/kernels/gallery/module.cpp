@@ -8,13 +8,12 @@
 #include <cstring>
 #include <vector>
 
-// The loops here are plain, for the compiler to vectorise. On x86 it builds them for wider vectors as well.
+#include "../common/clones.h"
+
+// The dot products also gain from AVX-512.
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#undef VECTORISED
 #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default"), flatten))
-#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
-#else
-#define VECTORISED
 #endif
 
 namespace nb = nanobind;

@@ -4,12 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-// The loops here are plain, for the compiler to vectorise. On x86 it builds them for AVX2 as well.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
-#else
-#define VECTORISED
-#endif
+#include "../common/clones.h"
 
 namespace render {
 namespace {

@@ -4,11 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
-#else
-#define VECTORISED
-#endif
+#include "../common/clones.h"
 
 namespace kerbsight::tensors {
 

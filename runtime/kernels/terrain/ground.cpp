@@ -18,12 +18,19 @@ struct Step {
   bool sure = false;
 };
 
+VECTORISED void place_column(const Scan& scan, const float* __restrict cells, float* __restrict ranges, float* __restrict heights) {
+  for (int row = 0, rows = scan.panorama.rows; row < rows; ++row) {
+    ranges[row] = scan.range_of(cells[row], row), heights[row] = scan.height_at(ranges[row], row);
+  }
+}
+
 class Ground {
  public:
   explicit Ground(Scan& scan)
       : scan_(scan), view_(scan.panorama), step_(scan.vehicle.step), height_(scan.camera.position.z),
         cells_(view_.cells), ranges_(cells_.size()), heights_(cells_.size()), labels_(cells_.size()),
-        steps_(cells_.size()), tops_(view_.columns), entries_(view_.columns), cut_off_(view_.columns) {
+        steps_(cells_.size()), tops_(view_.columns), entries_(view_.columns), cut_off_(view_.columns),
+        line_(std::max(view_.columns, view_.rows)), sums_(line_.size() + 1) {
     bridge_columns();
     measure_noise();
     find_entries();
@@ -45,6 +52,9 @@ class Ground {
   float noise(int cell) const { return scan_.noise_at(cells_[cell], scan_.noise_share * view_.cell_noise[cell]); }
   float level_range(float level, float row) const {
     return (height_ - level) / std::max(-std::tan(view_.elevation(row)), 1e-3f);
+  }
+  float level_range(float level, int row) const {
+    return row < 0 ? level_range(level, float(row)) : (height_ - level) / std::max(-view_.tan[row], 1e-3f);
   }
 
   // A gap that is too narrow for a wheel, with one surface on both sides, is that surface.
@@ -142,7 +152,7 @@ class Ground {
   void label(int column) {
     const int first = view_.at(column, 0);
     const float slope = scan_.vehicle.slope;
-    for (int row = 0, rows = view_.rows; row < rows; ++row) place_cell(first + row, row);
+    place_column(scan_, &cells_[first], &ranges_[first], &heights_[first]);
     int row = 0;
     while (row < view_.rows && cells_[first + row] == Panorama::kOutOfView) ++row;
     if (row == view_.rows || view_.plane[row] <= 0) return;
@@ -276,15 +286,14 @@ class Ground {
 
   // Along one column or row, whose cells begin at `first`.
   void find_steps(int first, int stride, int length, bool upwards) {
-    line_.clear(), sums_.assign(1, {});
+    int count = 0;
+    Window sum{};
     for (int i = 0; i < length; ++i) {
       const int cell = first + i * stride;
       if (labels_[cell] != kGround && labels_[cell] != kBelow) continue;
-      const Window last = sums_.back();
-      sums_.push_back({last.place + i, last.off + cells_[cell] - view_.plane[upwards ? i : first], last.sample + cells_[cell], last.noise + view_.cell_noise[cell]});
-      line_.push_back(i);
+      sum = {sum.place + i, sum.off + cells_[cell] - view_.plane[upwards ? i : first], sum.sample + cells_[cell], sum.noise + view_.cell_noise[cell]};
+      line_[count] = i, sums_[++count] = sum;
     }
-    const int count = int(line_.size());
     const int blur = upwards ? kBlurRows : kBlurColumns, size = upwards ? kWindowRows : kWindowColumns;
     const auto window = [&](int from) {
       const int low = std::clamp(from, 0, count - 1), high = std::clamp(from + size, low + 1, count);
@@ -294,6 +303,12 @@ class Ground {
     };
     const auto slope = [](Window a, Window b) { return b.place - a.place < 1 ? 0 : (b.off - a.off) / (b.place - a.place); };
     for (int i = size; i <= count - size; ++i) {  // the step lies just before this cell of the line
+      // Nearly everywhere the ground is level, which shows without a division.
+      if (i >= blur + size && i + blur + size <= count) {
+        const Window *low = &sums_[i - blur - size], *high = &sums_[i + blur];
+        const float jumps = high[size].off - high[0].off - (low[size].off - low[0].off);
+        if (std::fabs(jumps) * height_ < 0.99f * kBlurredShare * step_ * (high[size].sample - high[0].sample)) continue;
+      }
       const Window near = window(i - blur - size), far = window(i + blur);
       const float jump = far.off - near.off, per_px = height_ / far.sample;
       if (std::fabs(jump) * per_px < kBlurredShare * step_) continue;
@@ -375,6 +390,7 @@ class Ground {
     int last = 0;  // the row of the last ground
     while (cells_[first + last] == Panorama::kOutOfView) ++last;
     float range = column.entry, level = entries_[index];
+    column.levels.reserve(tops_[index]);
     const auto extend = [&](float to, bool joined) {
       if (!joined || column.measured.empty()) column.measured.push_back({joined ? column.entry : to, to});
       column.measured.back().to = range = std::max(range, to);

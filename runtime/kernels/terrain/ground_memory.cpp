@@ -10,7 +10,7 @@ constexpr float kFinest = 0.05f;
 int index(int x, int y) { return (x & (kSide - 1)) * kSide + (y & (kSide - 1)); }
 
 // For one row of cells, from the offset of its first: each one's place among the columns, and its range.
-KS_ALSO_AVX2 void locate(Vector first, Vector pace, float spacing, float middle, int count, float* __restrict places,
+VECTORISED void locate(Vector first, Vector pace, float spacing, float middle, int count, float* __restrict places,
                          float* __restrict ranges) {
   for (int i = 0; i < count; ++i) {
     const float x = first.x + i * pace.x, y = first.y + i * pace.y;

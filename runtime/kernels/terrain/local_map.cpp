@@ -1,5 +1,6 @@
 #include "local_map.h"
 
+#include "../common/phases.h"
 #include "thresholds.h"
 
 namespace kerbsight::terrain {
@@ -139,12 +140,12 @@ void LocalMap::read_rays(const Query& query, Reading* rays) const {
     }
   }
   if (trusted_.empty()) return;
-  for (int ray = 0; ray < kRays; ++ray) {
+  for_each(kRays, 8, [&](int ray) {
     const float bearing = (ray - kRays / 2 - 2) * kRayRad;
     const Vector direction{std::cos(bearing), std::sin(bearing), 0};
     const bool viewed = faces(direction);
     if (viewed || limits[ray] < kFar) walk(query, {}, direction, limits[ray], (viewed ? kLateEntry : 1) * blind_zone_, rays[ray]);
-  }
+  });
 }
 
 Reading LocalMap::read_strip(const Query& query, int direction) const {

@@ -10,6 +10,7 @@
 #include <future>
 
 #include "../common/meanwhile.h"
+#include "../common/phases.h"
 #include "local_map.h"
 #include "plane.h"
 #include "thresholds.h"
@@ -64,17 +65,15 @@ std::shared_ptr<Scan> scan(Map<float> disparity, Map<bool> valid, std::optional<
   if (!body.flying && !(camera.position.z > 0)) throw nb::value_error("the camera is under the ground");
   const Pictures pictures{disparity.data(), valid.data(), noise ? noise->data() : nullptr, mask ? mask->data() : nullptr,
                           left.data(), right ? right->data() : nullptr, int(left.shape(2))};
-  std::shared_ptr<Scan> result;
-  kerbsight::without_gil(meanwhile, [&](const auto& call) {
-    std::packaged_task<Strips()> measure([&] { return Strips(camera, pictures); });
-    auto scanning = std::async([&, strips = measure.get_future()]() mutable {
-      Panorama panorama(camera, body, pictures);
-      return std::make_shared<Scan>(camera, body, pictures, std::move(panorama), strips.get());
-    });
-    measure(), call();
-    result = scanning.get();
+  std::packaged_task<Strips()> measure([&] { return Strips(camera, pictures); });
+  std::packaged_task<std::shared_ptr<Scan>()> rest([&, strips = measure.get_future()]() mutable {
+    Panorama panorama(camera, body, pictures);
+    return std::make_shared<Scan>(camera, body, pictures, std::move(panorama), strips.get());
   });
-  return result;
+  kerbsight::without_gil(meanwhile, [&](const auto& call) {
+    kerbsight::run({{1, [&](int, int) { rest(); }}}, 2, [&] { measure(), call(); });
+  });
+  return rest.get_future().get();
 }
 
 std::optional<std::array<float, 3>> plane(Map<float> disparity, Map<bool> valid, std::array<float, 5> lens,

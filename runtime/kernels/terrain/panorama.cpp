@@ -6,7 +6,7 @@ namespace kerbsight::terrain {
 namespace {
 
 // For each row of one column: the pixel's index, or -1 outside the image, and the depth of a unit ray.
-KS_ALSO_AVX2 void project(const Camera& camera, Vector level, const float* __restrict sin, const float* __restrict cos,
+VECTORISED void project(const Camera& camera, Vector level, const float* __restrict sin, const float* __restrict cos,
                           int rows, int* __restrict places, float* __restrict depths) {
   const Camera c = camera;
   const float right = level.dot(c.right), down = level.dot(c.down), forward = level.dot(c.forward);
@@ -20,6 +20,37 @@ KS_ALSO_AVX2 void project(const Camera& camera, Vector level, const float* __res
   }
 }
 
+// Without a branch, so that many reads from the picture are under way at once.
+VECTORISED void sample(const Pictures& pictures, float doffs, const int* __restrict places, const float* __restrict depths,
+                       int rows, float* __restrict out) {
+  constexpr int kRun = 64;
+  const Pictures p = pictures;
+  for (int first = 0; first < rows; first += kRun) {
+    const int count = std::min(kRun, rows - first);
+    float shifts[kRun];
+    int valid[kRun], masked[kRun];
+    for (int i = 0; i < count; ++i) {
+      const int place = places[first + i] & ~(places[first + i] >> 31);
+      shifts[i] = p.disparity[place], valid[i] = p.valid[place], masked[i] = p.mask ? p.mask[place] : 0;
+    }
+    for (int i = 0; i < count; ++i) {
+      const float shift = shifts[i] + doffs, along = std::max(shift * depths[first + i], 1e-2f);
+      const float seen = valid[i] & (shift < kFar) & (shift > -1) ? along : Panorama::kUnmatched;
+      out[first + i] = (places[first + i] < 0) | masked[i] ? Panorama::kOutOfView : seen;
+    }
+  }
+}
+
+// Columns sweep leftwards over the picture, so this fetches what later ones will read.
+void prefetch(const Pictures& pictures, const int* places, int rows) {
+  constexpr int kAhead = 24;  // pixels
+  for (int row = 0; row < rows; ++row) {
+    const int place = std::max(places[row] - kAhead, 0);
+    __builtin_prefetch(pictures.disparity + place), __builtin_prefetch(pictures.valid + place);
+    if (pictures.noise) __builtin_prefetch(pictures.noise + place);
+  }
+}
+
 }  // namespace
 
 Panorama::Panorama(const Camera& camera, const Vehicle& vehicle, const Pictures& pictures) {
@@ -27,24 +58,16 @@ Panorama::Panorama(const Camera& camera, const Vehicle& vehicle, const Pictures&
   samples.resize(size_t(kFine) * columns * rows), cells.resize(columns * rows), pixels.resize(columns * rows);
   cell_noise.assign(columns * rows, kStatedNoisePx);
   std::vector<int> places(kFine * rows);
-  std::vector<float> depths(rows);
-  const float doffs = camera.doffs;
+  std::vector<float> depths(kFine * rows);
   for (int column = 0; column < columns; ++column) {
     for (int part = 0; part < kFine; ++part) {
       int* place = &places[part * rows];
-      project(camera, direction(kFine * column + part + 0.5f), sin.data(), cos.data(), rows, place, depths.data());
-      float* out = &samples[at(kFine * column + part, 0)];
-      for (int row = 0, count = rows; row < count; ++row) {
-        if (place[row] < 0 || (pictures.mask && pictures.mask[place[row]])) {
-          out[row] = kOutOfView;
-          continue;
-        }
-        const float shift = pictures.disparity[place[row]] + doffs;
-        const bool sound = pictures.valid[place[row]] & (shift < kFar) & (shift > -1);
-        out[row] = sound ? std::max(shift * depths[row], 1e-2f) : kUnmatched;
-      }
+      float* depth = &depths[part * rows];
+      project(camera, direction(kFine * column + part + 0.5f), sin.data(), cos.data(), rows, place, depth);
+      sample(pictures, camera.doffs, place, depth, rows, &samples[at(kFine * column + part, 0)]);
     }
-    merge(camera, pictures, column, &places[rows]);
+    prefetch(pictures, &places[rows], rows);
+    merge(camera, pictures, column, &places[rows], &depths[rows]);
   }
   trim_left(camera);
   for (int column = 0; column < columns; ++column) {
@@ -119,7 +142,7 @@ void Panorama::lay_out(const Camera& camera, const Vehicle& vehicle) {
 }
 
 // A cell without a match is out of view if the right camera could not have seen the ground there.
-void Panorama::merge(const Camera& camera, const Pictures& pictures, int column, const int* places) {
+void Panorama::merge(const Camera& camera, const Pictures& pictures, int column, const int* places, const float* depths) {
   const float *a = &samples[at(kFine * column, 0)], *b = a + rows, *c = b + rows;
   float* out = &cells[at(column, 0)];
   for (int row = 0, count = rows; row < count; ++row) out[row] = median(a[row], b[row], c[row]);
@@ -135,8 +158,7 @@ void Panorama::merge(const Camera& camera, const Pictures& pictures, int column,
     pixels[at(column, row)] = {int16_t(x), int16_t(y)};
     if (b[row] >= 0 && pictures.noise) cell_noise[at(column, row)] = pictures.noise[places[row]] / 64.f;
     if (out[row] != kUnmatched) continue;
-    const float depth = 1 / std::sqrt(camera.ray(x, y).dot(camera.ray(x, y)));
-    const float shift = std::max(plane[row] / depth - camera.doffs, 0.f);
+    const float shift = std::max(plane[row] / depths[row] - camera.doffs, 0.f);
     const bool outside = x - shift < kMarginPx || x >= camera.width - kMarginPx || shift >= camera.max_disparity - kCellPx;
     if (outside || (pictures.mask && pictures.mask[places[row] - int(shift)])) out[row] = kOutOfView;
   }

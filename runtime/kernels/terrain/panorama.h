@@ -51,7 +51,7 @@ struct Panorama {
 
  private:
   void lay_out(const Camera& camera, const Vehicle& vehicle);
-  void merge(const Camera& camera, const Pictures& pictures, int column, const int* places);
+  void merge(const Camera& camera, const Pictures& pictures, int column, const int* places, const float* depths);
   void trim_margin(const Camera& camera, int column);
   void trim_fringe(int column);
   void trim_left(const Camera& camera);

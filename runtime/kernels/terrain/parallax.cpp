@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "../common/phases.h"
 #include "thresholds.h"
 
 namespace kerbsight::terrain {
@@ -35,7 +36,7 @@ class Sweep {
     for (int k = 0; k < kBits; ++k) ranges_[k] = k ? ranges_[k - 1] * ratio : kNearest;
     ranges_[kBits] = kFar;
     tolerance_ = kEdgePx * scan.strips.stride + scan.camera.focal * (scan.vehicle.flying ? kAttitudeRad : kTiltRad);
-    for (Earlier& each : earlier_) level(each);
+    for_each(int(earlier_.size()), 1, [&](int i) { level(earlier_[i]); });
   }
 
   // `doubted` says which strips had a suspect in the last frame, and is set for this one.
@@ -44,18 +45,11 @@ class Sweep {
     const auto& outlines = scan_.outlines;
     std::vector<std::array<float, 2>> placed(scan_.strips.edges.size(), {kFar, kFar});
     const std::vector<bool> suspect = suspects();
+    std::vector<Swept> swept(outlines.size());
+    for_each(int(outlines.size()), 32, [&](int i) { swept[i] = sweep_all(outlines[i]); });
     for (const Outline& outline : outlines) {
-      if (outline.at_least == kFar && (outline.support > outline.measured * (1 - 2 * kSameShare) || harmless(outline))) continue;
-      Ranges left = ~Ranges(0);
-      Ranges once = 0, twice = 0;  // those that were in view and matched, and not merely not ruled out
-      float baseline = 0;
-      for (const Earlier& each : earlier_) {
-        Ranges matched = 0;
-        const Ranges fitting = sweep(outline, each, left, matched);
-        if (!fitting) break;  // it was hidden then, or has moved
-        left = fitting, baseline = each.baseline;
-        twice |= once & matched, once |= matched;
-      }
+      const auto [left, twice, baseline] = swept[&outline - outlines.data()];
+      if (!left) continue;
       const float nearest = ranges_[__builtin_ctzll(left)], farthest = ranges_[kBits - __builtin_clzll(left)];
       const bool apart = farthest < outline.measured * (1 - 2 * kSameShare) && farthest < kFar;
       // Whatever hangs there must reach out of view, or to something that stereo found about as near.
@@ -91,6 +85,25 @@ class Sweep {
   }
 
  private:
+  struct Swept {
+    Ranges left = 0;   // that no earlier frame rules out; none if the outline is harmless
+    Ranges twice = 0;  // that two of them had in view and matched
+    float baseline = 0;
+  };
+
+  Swept sweep_all(const Outline& outline) const {
+    if (outline.at_least == kFar && (outline.support > outline.measured * (1 - 2 * kSameShare) || harmless(outline))) return {};
+    Swept found{~Ranges(0)};
+    Ranges once = 0;
+    for (const Earlier& each : earlier_) {
+      Ranges matched = 0;
+      const Ranges fitting = sweep(outline, each, found.left, matched);
+      if (!fitting) break;  // it was hidden then, or has moved
+      found = {fitting, found.twice | (once & matched), each.baseline}, once |= matched;
+    }
+    return found;
+  }
+
   // The edges that may hang in the way. A bar is blank and unmatched in most strips of a stretch of its line.
   std::vector<bool> suspects() const {
     constexpr int kAround = 3;

@@ -3,6 +3,13 @@
 #include "thresholds.h"
 
 namespace kerbsight::terrain {
+namespace {
+
+VECTORISED void find_changes(const Colour* __restrict colours, int rows, float* __restrict changes) {
+  for (int row = 3; row < rows - 3; ++row) changes[row] = colours[row - 1].apart(colours[row + 1]);
+}
+
+}  // namespace
 
 bool Edge::plain() const { return length >= 3 && contrast() >= kPlainEdge; }
 
@@ -21,7 +28,8 @@ Strips::Strips(const Camera& camera, const Pictures& pictures) {
     if (texture[i] > 0) levels.push_back(texture[i]);  // what is clipped has no noise
   }
   noise = levels.empty() ? 0 : std::min(quantile(levels, 0.08f), kNoisiest);
-  for (int strip = 0; strip < count; ++strip) starts.push_back(int(edges.size())), find_edges(strip);
+  std::vector<float> changes(rows);
+  for (int strip = 0; strip < count; ++strip) starts.push_back(int(edges.size())), find_edges(strip, changes.data());
   starts.push_back(int(edges.size()));
   link();
 }
@@ -37,9 +45,12 @@ bool Strips::blanker(int one, int other) const {
 template <int Channels>
 void Strips::measure(const Camera& camera, const uint8_t* image) {
   const int pitch = 2 * stride * Channels;
-  for (int row = 0; row < rows; ++row) {
-    const uint8_t* pixel = image + size_t(row) * stride * camera.width * Channels;
-    for (int strip = 0; strip < count; ++strip) {
+  constexpr int kBand = 16;  // rows, so that both the reads and the writes stay within few cache lines
+  const size_t line = size_t(stride) * camera.width * Channels;
+  for (int top = 0; top < rows; top += kBand) {
+    for (int strip = 0; strip < count; ++strip) for (int row = top; row < std::min(top + kBand, rows); ++row) {
+      const uint8_t* pixel = image + row * line + strip * kSamples * pitch;
+      __builtin_prefetch(pixel + (row + kBand < rows ? kBand * line : 0));
       int sums[3] = {}, steps = 0, last = 0;
 #pragma GCC unroll 8
       for (int i = 0; i < kSamples; ++i, pixel += pitch) {
@@ -56,14 +67,13 @@ void Strips::measure(const Camera& camera, const uint8_t* image) {
 }
 
 // An edge is a step of colour that lasts for some rows, so the joints of paving are none.
-void Strips::find_edges(int strip) {
+void Strips::find_edges(int strip, float* changes) {
   const Colour* colour = &colours[strip * rows];
   const float* rough = &texture[strip * rows];
-  float before = 0, now = 0;
-  for (int next = 3; next < rows - 3; ++next) {
-    const float after = colour[next - 1].apart(colour[next + 1]);
-    const int row = next - 1;
-    if (now > kFaintEdge && now >= before && now > after && row >= 3) {
+  find_changes(colour, rows, changes);
+  for (int row = 3; row < rows - 4; ++row) {
+    const float before = changes[row - 1], now = changes[row], after = changes[row + 1];
+    if ((now > kFaintEdge) & (now >= before) & (now > after)) {
       const Colour above = colour[row - 2], below = colour[row + 2];
       const float lasting = std::min(above.apart(below), colour[row - 3].apart(colour[row + 3]));
       if (lasting > std::max({kFaintEdge, now / 2, 2 * std::min(rough[row - 3], rough[row + 3])})) {
@@ -71,7 +81,6 @@ void Strips::find_edges(int strip) {
         edges.push_back({(row + offset) * stride, 0, above, below, blank(rough[row - 3]), blank(rough[row + 3]), strip});
       }
     }
-    before = now, now = after;
   }
 }
 

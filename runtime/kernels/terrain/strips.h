@@ -10,7 +10,7 @@ struct Colour {
   float blue, green, red;
   float grey() const { return (blue + green + red) / 3; }
   float apart(Colour other) const {
-    return std::max({std::fabs(blue - other.blue), std::fabs(green - other.green), std::fabs(red - other.red)});
+    return std::max(std::max(std::fabs(blue - other.blue), std::fabs(green - other.green)), std::fabs(red - other.red));
   }
 };
 
@@ -48,7 +48,7 @@ struct Strips {
  private:
   template <int Channels>
   void measure(const Camera& camera, const uint8_t* image);
-  void find_edges(int strip);
+  void find_edges(int strip, float* changes);
   void link();
 };
 

@@ -28,11 +28,11 @@ inline int convert(const Depth* __restrict depth, int count, DepthRow row, float
 
 }  // namespace
 
-KS_ALSO_AVX2 int to_disparity(const uint16_t* mm, int count, DepthRow row, float* pixels, uint8_t* valid, uint8_t* confidence) {
+VECTORISED int to_disparity(const uint16_t* mm, int count, DepthRow row, float* pixels, uint8_t* valid, uint8_t* confidence) {
   return convert(mm, count, row, pixels, valid, confidence);
 }
 
-KS_ALSO_AVX2 int to_disparity(const float* m, int count, DepthRow row, float* pixels, uint8_t* valid, uint8_t* confidence) {
+VECTORISED int to_disparity(const float* m, int count, DepthRow row, float* pixels, uint8_t* valid, uint8_t* confidence) {
   return convert(m, count, row, pixels, valid, confidence);
 }
 

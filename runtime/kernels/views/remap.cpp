@@ -61,33 +61,45 @@ inline uint16_t blend(uint16_t upper_left, uint16_t upper_right, uint16_t lower_
   const int16_t across = fraction & 31, down = fraction >> 5 & 31;
   const int16_t upper = 32 * upper_left + (upper_right - upper_left) * across;
   const int16_t lower = 32 * lower_left + (lower_right - lower_left) * across;
-  const int16_t rise = int16_t(int16_t(2 * (lower - upper)) * int16_t(down << 10) >> 16);
+  const int16_t rise = int16_t(int16_t(lower - upper) >> 5) * down + (uint16_t(((lower - upper) & 31) * down) >> 5);
   return uint16_t(upper + rise + 16) >> 5;
 }
 
-KS_ALSO_AVX2 void grey_run(const View& view, const int32_t* whole, const uint16_t* __restrict fractions, int count, uint8_t* __restrict out) {
+VECTORISED void grey_run(const View& view, const int32_t* whole, const uint16_t* __restrict fractions, int count, uint8_t* __restrict out) {
   uint16_t upper[kRun], lower[kRun];
   fetch<uint16_t, 1>(view, whole, count, upper, lower);
   for (int i = 0; i < count; ++i) out[i] = blend(upper[i] & 255, upper[i] >> 8, lower[i] & 255, lower[i] >> 8, fractions[i]);
 }
 
-KS_ALSO_AVX2 void colour_run(const View& view, const int32_t* whole, const uint16_t* __restrict fractions, int count, uint8_t* __restrict out) {
-  uint64_t words[2][kRun];
-  fetch<uint64_t, 3>(view, whole, count, words[0], words[1]);
-  uint16_t pairs[2][4 * kRun];  // of bytes: blue and green, red and the next blue, the next green and red
-  std::memcpy(pairs, words, sizeof pairs);
+VECTORISED void colour_run(const View& view, const int32_t* whole, const uint16_t* __restrict fractions, int count, uint8_t* __restrict out) {
+  uint64_t upper[kRun], lower[kRun];
+  fetch<uint64_t, 3>(view, whole, count, upper, lower);
+  // Each neighbour as a word of its own, whose halves are blended alike: blue and red below, and green above.
+  uint16_t near[4][2 * kRun], shares[2 * kRun], blended[2 * kRun];
+  const auto put = [](uint16_t* halves, uint32_t word) { std::memcpy(halves, &word, sizeof word); };
   for (int i = 0; i < count; ++i) {
-    const uint16_t *upper = pairs[0] + 4 * i, *lower = pairs[1] + 4 * i;
-    out[3 * i] = blend(upper[0] & 255, upper[1] >> 8, lower[0] & 255, lower[1] >> 8, fractions[i]);
-    out[3 * i + 1] = blend(upper[0] >> 8, upper[2] & 255, lower[0] >> 8, lower[2] & 255, fractions[i]);
-    out[3 * i + 2] = blend(upper[1] & 255, upper[2] >> 8, lower[1] & 255, lower[2] >> 8, fractions[i]);
+    put(near[0] + 2 * i, uint32_t(upper[i])), put(near[1] + 2 * i, uint32_t(upper[i] >> 24));
+    put(near[2] + 2 * i, uint32_t(lower[i])), put(near[3] + 2 * i, uint32_t(lower[i] >> 24));
+    put(shares + 2 * i, fractions[i] * 0x10001u);
   }
+  for (int i = 0; i < 2 * count; ++i) {
+    const auto bytes = [&](int by) { return blend(near[0][i] >> by & 255, near[1][i] >> by & 255, near[2][i] >> by & 255, near[3][i] >> by & 255, shares[i]); };
+    blended[i] = bytes(0) | bytes(8) << 8;
+  }
+  const auto* pixels = reinterpret_cast<const uint8_t*>(blended);
+  for (int i = 0; i < count; ++i) out[3 * i] = pixels[4 * i], out[3 * i + 1] = pixels[4 * i + 1], out[3 * i + 2] = pixels[4 * i + 2];
 }
 
 }  // namespace
 
 void remap(const View& view, const int32_t* whole, const uint16_t* fractions, size_t count, uint8_t* out) {
   for (size_t at = 0; at < count; at += kRun) {
+    // The processor's own prefetch stops at each page's end.
+    for (size_t ahead = at + 4 * kRun; ahead < std::min(at + 5 * kRun, count); ahead += 16) {
+      __builtin_prefetch(whole + ahead), __builtin_prefetch(fractions + ahead);
+    }
+    const int x = std::clamp<int>(int16_t(whole[at]), 0, view.width - 1), y = std::clamp((whole[at] >> 16) + 3, 0, view.height - 1);
+    for (int byte = x * view.channels; byte < std::min(x + kRun, view.width) * view.channels; byte += 64) __builtin_prefetch(view.row(y) + byte);
     const auto run = view.channels == 1 ? grey_run : colour_run;
     run(view, whole + at, fractions + at, int(std::min<size_t>(kRun, count - at)), out + at * view.channels);
   }

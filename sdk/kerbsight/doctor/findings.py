@@ -58,7 +58,7 @@ def capability_finding(found: Capability, trials: Sequence[Trial]) -> CheckResul
 def _advice(found: Capability, trial: Trial) -> str | None:
     vehicle = trial.detector.vehicle
     if not found.top_speed_mps:
-        return "it cannot drive, since it sees no further than its margin: check the floor, the light and the mount"
+        return "it cannot drive, since it sees no further than its margin: check the floor, light and mount"
     if found.slow_start_m is None:
         return "it will only creep, since it never sees all the space that it needs: tilt the camera up"
     if found.top_speed_mps < vehicle.max_speed_mps:
