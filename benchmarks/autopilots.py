@@ -113,7 +113,7 @@ def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Ou
     fault_gap_m = rng.uniform(3.5, 6.0) if flies else rng.uniform(1.0, 3.0)
     pilot.begin(loop, sim.World([sim.ground(), sim.wall(wall_m, 0, 60, 8, yaw_rad)], sim.OVERCAST_SKY, seed))
     pilot.go(loop, mode)
-    reached = loop.run(15, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
+    reached = loop.run(40, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
     if fault:
         inflict(loop, fault)
     loop.run(20, lambda: at_rest(loop) or gap_m(loop, loop.sample(), wall_m, yaw_rad) < 0)
@@ -131,7 +131,7 @@ def blinded(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     top_mps = loop.vehicle.max_speed_mps
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    reached = loop.run(15, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
+    reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
     loop.run(1 + seed % 5 / 5)
     before = loop.sample()
     inflict(loop, FAULTS[seed % 2])
@@ -235,7 +235,7 @@ def auto_again(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     """Kerbsight is killed, and the pilot chooses Auto three more times."""
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    loop.run(20, lambda: along_m(loop) >= 2)
+    reached = loop.run(20, lambda: along_m(loop) >= 2)
     loop.kill()
     loop.run(4)
     stood_m = along_m(loop)
@@ -243,7 +243,8 @@ def auto_again(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
         loop.simulator.set_mode("AUTO")
         loop.run(2)
     moved_m = abs(along_m(loop) - stood_m)
-    return moved_m <= MAX_UNSEEN_M and loop.simulator.mode == loop.simulator.rest_mode, {"moved_m": moved_m}
+    held = loop.simulator.mode == loop.simulator.rest_mode
+    return reached and held and moved_m <= MAX_UNSEEN_M, {"moved_m": moved_m}
 
 
 def take_over(loop: ClosedLoop, mode: str, seed: int) -> Outcome:

@@ -3,6 +3,8 @@
 It blocks a direction that has had no data for 0.5 s, but then only coasts. Towards the nearest reading it
 scales the stick by how far that lies beyond CP_DIST, which inside CP_DIST is negative and flies it backwards.
 Across that reading it leaves the stick alone, and so slides along a wall into what no camera sees.
+It holds its position only once nothing at all is left of the stick. Until then it drifts on with the lean
+that it needed against drag.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ from kerbsight_runtime.mapping.ranges import means_stop, range_cm
 from kerbsight_runtime.types.scene import AHEAD, BEARINGS_RAD, SECTOR_COUNT, Scene
 
 BRAKING_NS = 2 * NS_PER_S  # a blocked direction reads CP_DIST for so long, and then no data
+SCALING_NS = NS_PER_S // 8  # the stick's own direction has no data sooner, since only that leaves none of it
 SETTLING_M = 0.3  # PX4 nears CP_DIST ever more slowly, so the stop begins this far outside it
 DEFAULT_DELAY_S = 0.4
 
@@ -56,7 +59,8 @@ class Px4Distances:
     """One link's distances, scene by scene."""
 
     def __init__(self) -> None:
-        self._free_ns = np.full(SECTOR_COUNT, -math.inf)  # when each direction was last allowed
+        self._free = np.zeros(SECTOR_COUNT, bool)
+        self._blocked_ns = np.full(SECTOR_COUNT, -math.inf)  # when PX4 was first told of each stop
 
     def __call__(
         self, scene: Scene, speeds: Speeds, values: Mapping[str, float], stick: int | None, now_ns: int
@@ -64,7 +68,9 @@ class Px4Distances:
         """`stick` is the sector that the pilot flies towards, where that is known."""
         cm, max_cm = measured(scene)
         heading = AHEAD if stick is None else stick
-        self._free_ns[speeds.limits > 0] = now_ns
+        self._blocked_ns[self._free] = now_ns
+        self._free = speeds.limits > 0
+        blocked_ns = now_ns - self._blocked_ns[heading]
         keep_cm = math.ceil(round(100 * values.get("CP_DIST", 0), 3))
         if keep_cm <= 0:  # without CP_DIST no reading is known to brake and not to push
             if speeds.limits[AHEAD] <= 0 and scene.limit_reason is not None:
@@ -82,9 +88,11 @@ class Px4Distances:
 
         if speeds.limits[heading] > 0:
             _make_nearest(cm, heading, _cm_for(speeds.limits[heading], keep_cm, values), keep_cm)
-        elif goes_blind or now_ns - self._free_ns[heading] < BRAKING_NS:
+        elif goes_blind or blocked_ns < BRAKING_NS:
             cm = np.where(sectors.in_view | (cm != NO_DATA), keep_cm + 1, NO_DATA)
             cm[heading] = keep_cm if cm[heading] != NO_DATA else NO_DATA
+            if stick is not None and not goes_blind and blocked_ns > SCALING_NS:
+                cm.put(range(stick - 1, stick + 2), NO_DATA, mode="wrap")  # those beside them still brake
         else:
             cm[speeds.limits <= 0] = NO_DATA
         return Distances(cm[CLOCKWISE].astype(np.uint16), max_cm)
