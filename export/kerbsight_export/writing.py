@@ -16,6 +16,7 @@ from kerbsight_export.graph.fusion import fusions
 from kerbsight_export.graph.layers import int8_layers, multiply_adds
 from kerbsight_export.graph.simplify import with_shapes
 from kerbsight_export.precision.gated import faithful_model
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.base.files import PathLike, write_bytes
 from kerbsight_runtime.models.agreement import feeds_for
 from kerbsight_runtime.models.graphs import GraphView
@@ -23,7 +24,6 @@ from kerbsight_runtime.models.metadata import Metadata, store_metadata
 from kerbsight_runtime.models.precisions import has_int8
 from kerbsight_runtime.models.probes import with_probes
 from kerbsight_runtime.models.runners import Runner, Tensors, open_runner
-from kerbsight_runtime.models.runners.cpu import usable_cores
 
 PROBES, PROBE_SIZE = 3, (256, 160)
 

@@ -1,7 +1,8 @@
-"""Which Jetson this is, if any."""
+"""How many cores this machine lends, and which Jetson it is, if any."""
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from pathlib import Path
@@ -19,6 +20,10 @@ JETPACKS = {
     (0, 0, 0): "4 or older",
 }
 OLDEST_L4T = (36, 0, 0)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_jetson() -> bool:

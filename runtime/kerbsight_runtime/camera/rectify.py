@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from kerbsight_runtime import _views
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.images import image_size, packed
 from kerbsight_runtime.camera.cuda_remap import CudaRemap
@@ -33,6 +34,7 @@ class Rectifier:
 
     def __init__(self, rig: StereoRig, backend: str = "auto") -> None:
         self._on_gpu = CudaRemap() if rig.optics and stereo_backend(backend) == "cuda" else None
+        self._threads = min(usable_cores(), MAX_THREADS)
         self.rig = rig
         self._raw = rig.raw
         self._left = self._maps(self._raw.left, 0.0, NO_DRIFT) if rig.optics else None
@@ -90,7 +92,7 @@ class Rectifier:
             (packed(view), whole, fraction, np.empty(fraction.shape + view.shape[2:], np.uint8))
             for view, (whole, fraction) in zip(views, maps, strict=True)
         ]
-        _views.remap(jobs, min(max(cv2.getNumThreads(), 1), MAX_THREADS))
+        _views.remap(jobs, self._threads)
         return [job[-1] for job in jobs]
 
     def checked(self, view: np.ndarray) -> np.ndarray:

@@ -9,16 +9,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kerbsight_runtime.base.board import usable_cores
+
 BACKGROUND_NICENESS = 8  # any lower a priority, and a thread could be starved while it holds the GIL
 SWITCH_INTERVAL_S = 0.0003  # Python's own 5 ms would be paid at each return from NumPy or a kernel
 MAX_STEREO_THREADS = 4
 
 _lock = threading.Lock()
 _intervals_s: list[float] = []  # what each running loop found; the first is the program's own
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def stereo_threads(cameras: int) -> int:

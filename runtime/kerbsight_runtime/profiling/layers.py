@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from kerbsight_runtime.models.runners import Tensors
     from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
+from kerbsight_runtime.base.board import usable_cores
 
 WARM_UP, RUNS = 2, 11
 SUFFIX = "_kernel_time"
@@ -35,7 +36,7 @@ def graph_layers(
 ) -> list[Timed]:
     """The layers are those that are left after the library's own fusions."""
     from kerbsight_runtime.models.precisions import widen
-    from kerbsight_runtime.models.runners.cpu import CpuRunner, runs_in_integers, usable_cores
+    from kerbsight_runtime.models.runners.cpu import CpuRunner, runs_in_integers
     from kerbsight_runtime.models.runners.cpu_int8 import Int8Runner
     from kerbsight_runtime.models.runners.ort_cuda import CudaProviderRunner
 

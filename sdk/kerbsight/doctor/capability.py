@@ -57,7 +57,7 @@ class MountedCamera:
         if detector.vehicle.kind == "drone":
             return cls(detector, detector.mount or Mount(), trial.max_disparity)
         pose = detector.mount or next((scan.pose for scan in reversed(trial.scans) if not scan.faults), None)
-        return pose and cls(detector, pose, trial.max_disparity, _noise_px(trial.scans))
+        return cls(detector, pose, trial.max_disparity, _noise_px(trial.scans)) if pose else None
 
 
 @dataclass(frozen=True)

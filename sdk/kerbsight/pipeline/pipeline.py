@@ -16,6 +16,7 @@ from kerbsight.pipeline.sections import ModelConfig, StageContext
 from kerbsight.pipeline.shutdown import orderly_exit
 from kerbsight.pipeline.systemd import notifier
 from kerbsight_bridge.outputs import OutputLike, make_output
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.base.clock import Clock, MonotonicClock, SimulatedClock
 from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.base.files import PathLike
@@ -24,7 +25,7 @@ from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.loop.live_inputs import LiveInputs
 from kerbsight_runtime.loop.loop import Loop, Observer
 from kerbsight_runtime.loop.output_worker import OutputWorker
-from kerbsight_runtime.loop.scheduling import short_pauses, stereo_threads, usable_cores
+from kerbsight_runtime.loop.scheduling import short_pauses, stereo_threads
 from kerbsight_runtime.loop.stage import Stage
 from kerbsight_runtime.loop.stages.mapping import CorridorStage, MappingStage, SpeedLimitStage
 from kerbsight_runtime.mapping.local_map import blind_sectors

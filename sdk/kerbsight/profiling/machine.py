@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 import statistics
@@ -13,6 +12,7 @@ from importlib import metadata
 
 from kerbsight.profiling.records import Machine, Sensors
 from kerbsight_runtime.base import board
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.profiling.monitor import Monitor
 from kerbsight_runtime.profiling.sensors import throttling
@@ -38,7 +38,7 @@ def describe_machine(on_gpu: bool) -> Machine:
     return Machine(
         board=board.board_name(),
         cpu=cpu[1] if cpu else platform.machine(),
-        cores=len(os.sched_getaffinity(0)),
+        cores=usable_cores(),
         gpu=gpu.name if gpu else None,
         power_mode=board.power_mode(),
         versions=versions,

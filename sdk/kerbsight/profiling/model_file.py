@@ -21,6 +21,7 @@ from kerbsight_export.calibration_data import open_images, render_street, spread
 from kerbsight_export.graph.simplify import fix_inputs
 from kerbsight_export.inputs import fixed_inputs
 from kerbsight_export.sources.onnx_file import OnnxFile
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.base.errors import InputError
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.models.agreement import feeds_for, filled_with
@@ -28,7 +29,6 @@ from kerbsight_runtime.models.metadata import KEY, metadata_of
 from kerbsight_runtime.models.model import PLAN_SUFFIXES, Model
 from kerbsight_runtime.models.preset import load_preset
 from kerbsight_runtime.models.runners import ImageRunner, Runner, Tensors, open_bare, open_runner
-from kerbsight_runtime.models.runners.cpu import usable_cores
 from kerbsight_runtime.models.runners.tensorrt.plans import open_plan
 from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
 from kerbsight_runtime.profiling.layers import graph_layers, tensorrt_layers

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timezone
@@ -15,6 +14,7 @@ from kerbsight.profiling.job import Job
 from kerbsight.profiling.machine import describe_machine, summarise_sensors
 from kerbsight.profiling.records import Bottleneck, CpuUse, Memory, Role, Stage
 from kerbsight.profiling.reports import Profile
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.base.metrics import Metrics
 from kerbsight_runtime.base.trace import GPU, Trace
 from kerbsight_runtime.cuda import gpu
@@ -117,7 +117,7 @@ class Session:
         found = contention(self._monitor.usage, self.start_ns, self.end_ns)
         cpu_ms = float((np.mean if mean else np.median)(self.cpu_ns)) / 1e6
         # A pool's idle threads wait too, but no frame was held up for longer than it had to spare.
-        spare_ms = max((total.median_ms or math.inf) - cpu_ms / len(os.sched_getaffinity(0)), 0)
+        spare_ms = max((total.median_ms or math.inf) - cpu_ms / usable_cores(), 0)
         return CpuUse(
             cpu_ms=round(cpu_ms, 4),
             waited_ms=round(min(found.waiting * cpu_ms, spare_ms), 4),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.base.errors import InputError, KerbsightError
 from kerbsight_runtime.cuda.transfer import to_host
 from kerbsight_runtime.models.precisions import has_int8, widen
@@ -41,10 +41,6 @@ def runs_in_integers(graph: onnx.ModelProto) -> bool:
     """Other processors, and INT8 that could overflow on x86, multiply the rounded values in float."""
     on_x86 = (platform.system(), platform.machine()) == ("Linux", "x86_64")
     return on_x86 and has_int8(graph) and fits_unsigned(graph)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def session_options(threads: int | None) -> Any:
