@@ -181,7 +181,7 @@ def test_a_depth_camera_can_be_profiled(tmp_path):
 
 def test_doctor_checks_a_depth_cameras_scale(tmp_path):
     request = Request(ks.Config(cameras=[write_folder(tmp_path)]), 3)
-    found = {each.name: each for each in cameras.check(request)}
+    found = {each.check: each for each in cameras.check(request)}
     assert [found[f"camera 0{part}"].state for part in ("", " calibration", " scale")] == ["ok", "ok", "fail"]
     assert "its own depth" in found["camera 0 calibration"].detail
 

@@ -63,7 +63,8 @@ def test_a_type_checker_sees_every_public_name(tmp_path):
 @pytest.mark.parametrize("module", ["threading", "typer", "rich.console", "numpy", "cv2", "pydantic_core"])
 def test_ctrl_c_during_any_import_ends_quietly(module):
     script = """
-        import os, sys
+        import os, signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
         wanted = sys.argv.pop(1)
         sys.modules.pop(wanted, None)
 
