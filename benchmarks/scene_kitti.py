@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -39,9 +39,8 @@ def pairs(folder: Path) -> Iterator[Pair]:
         raise InputError(f"{folder / 'disp_noc_0'}: no ground truth here")
     for path in paths:
         left, right = (read_image(folder / side / path.name) for side in ("image_2", "image_3"))
-        own = folder / "calib_cam_to_cam" / f"{path.stem.split('_')[0]}.txt"
-        shared = folder.with_name("kitti2015") / "calib_cam_to_cam.txt"  # one rig took both sets
-        rig = StereoRig.load(own if own.exists() else shared, left.shape[1::-1])
+        # The rig's calibration differs a little from day to day. The truth is read with the same one.
+        rig = replace(StereoRig.load(folder.with_name("kitti2015")), size=left.shape[1::-1])
         yield Pair(path.stem, rig, left, right, decode_image(path, cv2.IMREAD_UNCHANGED) / 256)
 
 
