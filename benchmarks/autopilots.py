@@ -263,6 +263,22 @@ def take_over(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     return moved and warned and loop.simulator.mode == mode, {"moved_m": stood_m - along_m(loop)}
 
 
+def left_alone(loop: ClosedLoop, mode: str, seed: int, fault: str) -> Outcome:
+    """A fault comes in a mode that a failsafe may have chosen. The mode must stay, and Land must end."""
+    simulator = loop.simulator
+    pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
+    pilot.go(loop, "AUTO")
+    reached = loop.run(30, lambda: along_m(loop) >= 8)
+    pilot.choose(loop, mode)
+    loop.run(1)
+    inflict(loop, fault)
+    start = len(loop.track)
+    loop.run(40 if mode == "LAND" else 5, lambda: not simulator.armed)
+    track = loop.track[start:]
+    kept = all(each.mode == mode for each in track) and simulator.armed == (mode != "LAND")
+    return reached and kept, {"moved_m": math.dist(track[0].pose.position_m, track[-1].pose.position_m)}
+
+
 def from_the_pad(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     """It lands, and with its camera 0.15 m above the ground arms, takes off in this mode and lands again."""
     simulator = loop.simulator
@@ -319,6 +335,10 @@ def cells() -> Iterator[Cell]:
     ):
         yield Cell(setup, mode, "take-over", take_over)
     yield from (Cell("copter", mode, "pad", from_the_pad) for mode in ("LOITER", "POSHOLD"))
+    yield Cell("copter", "ALT_HOLD", "blinded", blinded)
+    for setup, mode in (("rover", "RTL"), ("copter", "LAND"), ("copter", "RTL")):
+        for fault in ("covered", "killed"):
+            yield Cell(setup, mode, f"left-alone-{fault}", partial(left_alone, fault=fault))
     yield Cell("bendyruler", "AUTO", "cover", brief_cover)
     yield Cell("bendyruler", "AUTO", "wall", wall)
     yield Cell("bendyruler", "AUTO", "round", round_a_box)

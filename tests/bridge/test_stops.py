@@ -74,6 +74,15 @@ def test_px4_coasts_on_no_data_and_brakes_for_todays_stop():
     assert 0 < braking.run(10, braking.blind) < 1.5
 
 
+def test_px4_soon_has_no_data_where_the_stick_points_and_still_brakes():
+    """Only then does it hold its position."""
+    drone = under_way(Px4())
+    drone.run(0.8, drone.blind)
+    now_ns = drone.clock.now_ns()
+    assert np.isinf(drone.receiver.fresh_m(now_ns)[[-1, 0, 1]]).all()
+    assert drone.receiver.braking_mps2(1, now_ns) > 1.7
+
+
 @pytest.mark.parametrize("mode", ["ALT_HOLD", "POSHOLD", "GUIDED_POSITION", "AUTO"])
 @pytest.mark.parametrize("name", ["ardupilot stop", "ardupilot wall at 1.8 m"])
 def test_copter_flies_through_the_old_wall_and_stop(make, mode, name):

@@ -71,7 +71,7 @@ class Px4(MavlinkReceiver):
 
     def push(self, now_ns: int) -> float:
         """What is left of a stick that is pushed forward. Inside CP_DIST it is negative."""
-        ranges_m = self._fresh_m(now_ns)
+        ranges_m = self.fresh_m(now_ns)
         if math.isinf(ranges_m[0]):
             return float(self.values["CP_GO_NO_DATA"] and np.isfinite(ranges_m).any())
         nearest = int(ranges_m.argmin())
@@ -82,14 +82,16 @@ class Px4(MavlinkReceiver):
         return onward**2 * self._scale(ranges_m[nearest]) + (1 - onward**2) * self._scale(ranges_m[across])
 
     def braking_mps2(self, speed_mps: float, now_ns: int) -> float:
-        values = self.values
-        room_m = self._fresh_m(now_ns)[0] - values["CP_DIST"] - speed_mps * values["CP_DELAY"]
-        return self.BRAKING_GAIN * max(speed_mps - math.sqrt(2 * values["MPC_ACC_HOR"] * max(room_m, 0)), 0)
+        """Along the way ahead, for the reading in any direction that asks for the most."""
+        values, onward = self.values, np.cos(np.radians(5 * np.arange(72))).clip(0)
+        room_m = self.fresh_m(now_ns) - values["CP_DIST"] - speed_mps * onward * values["CP_DELAY"]
+        excess_mps = (speed_mps * onward - np.sqrt(2 * values["MPC_ACC_HOR"] * room_m.clip(0))).clip(0)
+        return float(self.BRAKING_GAIN * (excess_mps * onward)[excess_mps.argmax()])
 
     def drives(self, now_ns: int) -> bool:
         return self.push(now_ns) > 0.001
 
-    def _fresh_m(self, now_ns: int) -> np.ndarray:
+    def fresh_m(self, now_ns: int) -> np.ndarray:
         return np.where(now_ns - self._heard_ns < 500 * MS, self._m, math.inf)
 
     def _scale(self, range_m: float) -> float:

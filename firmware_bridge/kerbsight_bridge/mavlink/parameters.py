@@ -181,6 +181,7 @@ RULES: dict[Firmware, list[Rule]] = {
             "4 from release 1.16, and 3 before it",
         ),
         _speed_rule("MPC_VEL_MANUAL"),
+        Rule("MPC_JERK_MAX", lambda value, _: value < 15, "each stop sets in late", "30", unsafe=False),
         Rule(
             "MPC_ACC_HOR",
             lambda value, setup: SLACK * value < setup.vehicle.braking_mps2,
