@@ -131,8 +131,9 @@ def blinded(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     top_mps = loop.vehicle.max_speed_mps
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
-    loop.run(1 + seed % 5 / 5)
+    for wait_s in (1 + seed % 5 / 5, 0):  # a stop for nothing may come in between
+        reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
+        loop.run(wait_s)
     before = loop.sample()
     inflict(loop, FAULTS[seed % 2])
     loop.run(10, lambda: at_rest(loop, 2))
