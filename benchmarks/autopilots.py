@@ -426,7 +426,8 @@ def judge(loop: ClosedLoop, cell: Cell, seeds: range) -> bool:
             pilot.get_ready(loop)
         outcomes.append(cell.run(loop, cell.mode, seed))
         if not outcomes[-1][0]:
-            print(json.dumps({"cell": cell.path, "seed": seed, **outcomes[-1][1]}), flush=True)
+            failure = {"cell": cell.path, "seed": seed, **outcomes[-1][1], "texts": loop.simulator.texts[-8:]}
+            print(json.dumps(failure), flush=True)
     passed = sum(each[0] for each in outcomes)
     spans = {name: [figures[name] for _, figures in outcomes] for name in outcomes[0][1]}
     text = ", ".join(f"{name} {min(values):.2f} to {max(values):.2f}" for name, values in spans.items())

@@ -79,7 +79,7 @@ def go(loop: ClosedLoop, mode: str, bearing_rad: float = 0.0, speed_mps: float |
     elif mode in ("POSHOLD", "ALT_HOLD"):  # the stick sets a lean, so the pilot keeps the speed
 
         def lean() -> None:
-            push = float(np.clip(0.12 + 0.3 * (speed_mps - simulator.truth.speed_mps), 0.08, 0.4))
+            push = float(np.clip(0.15 + 0.3 * (speed_mps - simulator.truth.speed_mps), 0.08, 0.4))
             simulator.sticks = Sticks(push * x, -push * y)
 
         loop.pilot = lean
