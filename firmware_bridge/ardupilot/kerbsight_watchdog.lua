@@ -316,6 +316,7 @@ local function update()
     taken_over = was_armed and out and this.modes[mode] ~= nil and this.modes[mode] ~= SELF
     if taken_over then say(WARNING, "you have control, unprotected") end
     held, overrun, ordered_mps, scanned, slowed_mps = nil, nil, nil, 0, nil
+    drift_north_m, drift_east_m = 0, 0
   end
   last_mode, was_armed, taken_over = mode, armed, taken_over and out and armed
 

@@ -161,6 +161,17 @@ def test_a_cover_left_a_ring_for_the_planner_to_go_round(make):
     assert rover.held and rover.run(3, rover.sees()) > 2
 
 
+def test_the_way_that_a_rover_took_to_stop_does_not_count_against_its_next_start(make):
+    rover = under_way(make("rover", "AUTO"))
+    rover.run(1.5, rover.blind)
+    rover.choose("HOLD")
+    rover.run(1, rover.sees())
+    rover.speed_mps = -0.01  # at rest, the estimate points anywhere
+    rover.texts.clear()
+    rover.choose("AUTO")
+    assert rover.run(3, rover.sees()) > 2 and "Kerbsight: no way, stopping" not in rover.texts
+
+
 def test_a_copter_on_its_pad_did_not_arm_and_now_does(make):
     copter = make("copter", "LOITER")
     copter.armed, copter.stick = False, 0
