@@ -133,12 +133,35 @@ class Air {
     } else if (footless && flying) {
       range = footless_range(index, first, last);
     } else if (!flying || last - first < tall / 2) {
-      // On the ground, the column's own gap says what a blank patch may hide.
-      return mark_sky(index, first, last, range);
+      // On the ground, the column's own gap says what a blank patch may hide, unless the patch hangs.
+      return flying ? mark_sky(index, first, last, range) : check_hanging(index, first, last, range);
     }
     if (rough < tall) mark_sky(index, first, last, range);
     if (flying && !footless && range < scan_.camera.reach && hides_horizon(index, first, last)) add_patch(index, first, last, range, 0);
     if (in_the_way(first, last, range)) scan_.columns[index].air = std::min(scan_.columns[index].air, range);
+  }
+
+  // The range of the blank at a cell and above it, by its two sides in three rows; kFar if those do not tell.
+  float range_by_sides(int index, int row, int last) const {
+    const auto at = [&](int step) {
+      const Panorama::Pixel pixel = view_.pixels[view_.at(index, std::min(row + step * kEchoRows, last))];
+      return side_disparities(scan_.camera, pictures_, pixel.x, pixel.y).agreed();
+    };
+    const Panorama::Pixel pixel = view_.pixels[view_.at(index, row)];
+    return range_of_shift(median(at(0), at(1), at(2)), pixel.x, pixel.y);
+  }
+
+  float range_of_shift(float shift, float x, float y) const {
+    return shift > kCellPx ? scan_.camera.product() / (shift + scan_.camera.doffs) * scan_.camera.ray(x, y).level() : kFar;
+  }
+
+  // One colour across the horizon is neither ground nor sky, but a body, whose sides may give its range.
+  void check_hanging(int index, int first, int last, float behind) {
+    const int under = int(view_.row_of(-kHorizonRad / 2)), over = int(view_.row_of(kHorizonRad));
+    const bool body = under >= first && over <= last && colour(index, under).apart(colour(index, over)) <= kFaintEdge;
+    if (!body) return mark_sky(index, first, last, behind);
+    const float range = range_by_sides(index, over, last);
+    if (range < std::min(behind * (1 - 2 * kSameShare), scan_.camera.reach)) add_patch(index, under, last, range, kSameShare * range);
   }
 
   // In flight, a blank patch that runs out of the bottom of the view is a shadow, or a wall between its ends.
@@ -146,11 +169,14 @@ class Air {
     const Ends low = ends(index, std::min(first + kWindowRows, last));
     const float shadow = kUnmatchedRad + scan_.camera.baseline / std::max(low.nearer(), scan_.too_near());
     if (std::min(low.left, low.right) > 0 && low.columns * view_.column_rad() < shadow) return std::max(low.left, low.right);
-    const Ends level = ends(index, std::clamp(int(view_.row_of(0)), first, last));
-    const float nearer = std::min(level.left, level.right);
+    const int row = std::clamp(int(view_.row_of(0)), first, last);
+    const Ends level = ends(index, row);
+    float nearer = std::min(level.left, level.right);
     if (nearer == kOpen || std::max(level.left, level.right) > kPlacedRatio * nearer) return 0;
+    // Far ends may be only what lies behind it.
+    if (nearer >= scan_.camera.reach) nearer = range_by_sides(index, row, last);
     if (nearer < scan_.camera.reach) add_patch(index, first, last, nearer, kSameShare * nearer);
-    return nearer;
+    return nearer == kFar ? 0 : nearer;
   }
 
   void mark_sky(int index, int first, int last, float range) {
@@ -230,11 +256,10 @@ class Air {
     if (edge.left >= 0) sides_[index] = sides_[edge.left];
     const float x = strips_.middle(edge.strip), pace = std::min(depth, thickness / 6);
     if (std::isnan(sides_[index])) {
-      const auto at = [&](int step) { return side_disparity(scan_.camera, pictures_, int(x), int(edge.y - depth - step * pace)); };
+      const auto at = [&](int step) { return side_disparities(scan_.camera, pictures_, int(x), int(edge.y - depth - step * pace)).nearer(); };
       sides_[index] = median(at(0), at(1), at(2));
     }
-    const float shift = sides_[index] + scan_.camera.doffs;
-    return sides_[index] > kCellPx ? scan_.camera.product() / shift * scan_.camera.ray(x, edge.y).level() : kFar;
+    return range_of_shift(sides_[index], x, edge.y);
   }
 
   void note(int index) {

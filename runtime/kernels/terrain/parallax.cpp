@@ -45,6 +45,7 @@ class Sweep {
     const auto& outlines = scan_.outlines;
     std::vector<std::array<float, 2>> placed(scan_.strips.edges.size(), {kFar, kFar});
     const std::vector<bool> suspect = suspects();
+    std::vector<const Outline*> looming;
     std::vector<Swept> swept(outlines.size());
     for_each(int(outlines.size()), 32, [&](int i) { swept[i] = sweep_all(outlines[i]); });
     for (const Outline& outline : outlines) {
@@ -58,6 +59,7 @@ class Sweep {
       const float ratio = suspect[outline.edge] && farthest < scan_.camera.reach ? kPlacedRatio * kPlacedRatio : kPlacedRatio;
       const Edge& edge = scan_.strips.edges[outline.edge];
       if ((left & twice) && apart && held_up && farthest < ratio * nearest) placed[outline.edge] = {nearest, farthest};
+      if ((left & twice) && apart && held_up && farthest < scan_.camera.reach && may_loom(outline)) looming.push_back(&outline);
       if (!suspect[outline.edge]) continue;
       const Vector through = ray(outline.edge);
       // Far things flicker in and out of the matcher's reach along the horizon.
@@ -65,6 +67,11 @@ class Sweep {
       if (std::fabs(through.z) < 2 * kHorizonRad && before.size() == doubted.size() && !before[edge.strip]) continue;
       const float ahead = scan_.camera.position.x * through.x + scan_.camera.position.y * through.y;
       limit(outline, std::max({nearest, outline.at_least, allowance - ahead - baseline}));
+    }
+    // By chance, only a few strips seem to loom.
+    for (size_t i = 0; looming.size() * scan_.strips.width > kLongRad * scan_.camera.focal && i < looming.size(); ++i) {
+      const Ranges left = swept[looming[i] - outlines.data()].left;
+      limit(*looming[i], std::max(ranges_[__builtin_ctzll(left)], ranges_[kBits - __builtin_clzll(left)] / kPlacedRatio));
     }
     // One strip's edge may meet another by chance. Three in a row at one range do not.
     const auto& edges = scan_.strips.edges;
@@ -102,6 +109,14 @@ class Sweep {
       found = {fitting, found.twice | (once & matched), each.baseline}, once |= matched;
     }
     return found;
+  }
+
+  // A band at the camera's height does not move, but it grows, which shows that it is near before it shows how near.
+  // A bright one may be the sky under such a band.
+  bool may_loom(const Outline& outline) const {
+    const auto& edges = scan_.strips.edges;
+    if (outline.upper < 0 || std::fabs(ray(outline.edge).z) > 2 * kHorizonRad) return false;
+    return edges[outline.upper].below.grey() + 2 * kPlainEdge < edges[outline.upper].above.grey();
   }
 
   // The edges that may hang in the way. A bar is blank and unmatched in most strips of a stretch of its line.
@@ -186,7 +201,10 @@ class Sweep {
     const float near = outline.measured == kFar ? scan_.camera.reach : outline.measured * (1 - 2 * kSameShare);
     for (auto each = earlier_.rbegin(); each != earlier_.rend(); ++each) {
       const float off = miss_at(outline, *each, near, outline.measured * (1 + 2 * kSameShare));
-      if (!std::isnan(off)) return std::fabs(off) <= each->tolerance;
+      if (std::isnan(off)) continue;
+      if (std::fabs(off) > each->tolerance || !may_loom(outline)) return std::fabs(off) <= each->tolerance;
+      const Outline upper{outline.upper, -1, false, 0, 0, 0};
+      return !(std::fabs(miss_at(upper, *each, near, outline.measured * (1 + 2 * kSameShare)) - off) > 2 * kEdgePx * scan_.strips.stride);
     }
     return true;
   }

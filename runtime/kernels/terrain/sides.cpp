@@ -36,8 +36,8 @@ struct Row {
 
 }  // namespace
 
-float side_disparity(const Camera& camera, const Pictures& pictures, int x, int y) {
-  if (!pictures.right || y < 1 || y + 1 >= camera.height) return 0;
+Sides side_disparities(const Camera& camera, const Pictures& pictures, int x, int y) {
+  if (!pictures.right || y < 1 || y + 1 >= camera.height) return {};
   const size_t offset = size_t(y - 1) * camera.width * pictures.channels;
   const Row left{pictures.left + offset, camera.width, pictures.channels};
   const Row right{pictures.right + offset, camera.width, pictures.channels};
@@ -45,12 +45,9 @@ float side_disparity(const Camera& camera, const Pictures& pictures, int x, int 
   // The right view has it further left, so its first pixels in the left view are still on it there.
   const int inside = std::min(std::max(first, 0) + kInside, x);
   const Colour own = left.at(x);
-  if (right.at(inside).apart(own) > kPlainEdge + kGain * own.grey()) return 0;
-  int larger = 0;
-  for (const auto& [here, there] : {std::pair{first, right.end(inside, -1)}, std::pair{last, right.end(inside, 1)}}) {
-    if (here >= 0 && there >= 0 && here - there < camera.max_disparity) larger = std::max(larger, here - there);
-  }
-  return float(larger);
+  if (right.at(inside).apart(own) > kPlainEdge + kGain * own.grey()) return {};
+  const auto shift = [&](int here, int there) { return here >= 0 && there >= 0 && here - there < camera.max_disparity ? std::max(here - there, 0) : 0; };
+  return {float(shift(first, right.end(inside, -1))), float(shift(last, right.end(inside, 1)))};
 }
 
 }  // namespace kerbsight::terrain
