@@ -28,6 +28,8 @@ from kerbsight.profiling.session import bottleneck_of
 from kerbsight.profiling.sweeping import rank_points
 from kerbsight_runtime.base import board
 from kerbsight_runtime.base.files import write_bytes
+from kerbsight_runtime.camera.health import ViewHealth
+from kerbsight_runtime.mapping.corridor_estimator import CorridorEstimator
 from kerbsight_runtime.mapping.local_map import LocalMap
 from kerbsight_runtime.mapping.obstacles import ObstacleDetector
 from kerbsight_runtime.models.model import Model
@@ -109,6 +111,32 @@ def test_delays_are_found_in_their_stage_and_frame(robot, monkeypatch):
     # 1.6 s pass between the first and the last scene, and each frame of them counts.
     assert profile.total.count >= 38 and profile.fates["dropped"] == profile.total.count - 8
     assert profile.total.median_ms > 300 and not profile.total.never
+
+
+def test_a_stage_inside_another_counts_once_and_is_named_as_the_cause(robot, monkeypatch):
+    delay(monkeypatch, ViewHealth, "__call__", lambda call: 0.3)
+    profile = ks.profile(robot(fps=2), frames=5, warmup=2)
+    found = stages(profile)
+    assert (found["health"].role, found["health"].within) == ("part", "stereo")
+    assert found["stereo"].median_ms >= found["health"].median_ms >= 300
+    assert sum(x.median_ms for x in profile.stages if x.role == "path") < 1.5 * profile.total.median_ms
+    assert "health (in stereo)" in str(profile) and "odometry (in survey)" in str(profile)
+    found["stereo"].median_ms = 1.1 * found["health"].median_ms
+    assert bottleneck_of([found["stereo"], found["health"]], 5, period_ms=500).stage == "health"
+
+
+@pytest.mark.parametrize("ranges_only", [True, False])
+def test_the_corridor_is_on_the_path_only_if_a_controller_waits_for_it(robot, monkeypatch, ranges_only):
+    delay(monkeypatch, CorridorEstimator, "__call__", lambda call: 0.3)
+    output = Collector()
+    output.ranges_only = ranges_only
+    profile = ks.profile(robot(fps=2), outputs=[output], frames=5, warmup=1)
+    roles = {name: stage.role for name, stage in stages(profile).items()}
+    assert (roles["wait"], roles["fusion"], roles["prepare"]) == ("path", "path", "after")
+    assert roles["corridor"] == ("after" if ranges_only else "path")
+    # Only a loop that falls behind is held up by what follows the sending.
+    assert (bottleneck_of(profile.stages, 5, period_ms=1e6).stage == "corridor") != ranges_only
+    assert bottleneck_of(profile.stages, 5, period_ms=100).stage == "corridor"
 
 
 def test_the_total_is_what_a_receiver_sees(robot):

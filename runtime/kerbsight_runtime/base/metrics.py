@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kerbsight_runtime.base.trace import Trace, gpu_times
+from kerbsight_runtime.base.trace import Trace, gpu_times, running
 
 TIMINGS_KEPT = 4096  # the newest ones, for each stage
 
@@ -83,7 +83,7 @@ class Metrics:
 class Timing:
     """Times a block, unless it raises. With cold caches, a generator would cost three times as much."""
 
-    __slots__ = ("_metrics", "_outer", "_stage", "_start_ns", "_trace")
+    __slots__ = ("_metrics", "_outer", "_stage", "_start_ns", "_trace", "_within")
 
     def __init__(self, metrics: Metrics, stage: str) -> None:
         self._metrics = metrics
@@ -94,6 +94,8 @@ class Timing:
         if self._trace:
             self._outer = gpu_times.times_ns
             gpu_times.times_ns = {}
+            self._within = running.stage
+            running.stage = self._stage
         self._start_ns = time.monotonic_ns()
 
     def __exit__(self, failure: object, error: object, traceback: object) -> None:
@@ -103,7 +105,8 @@ class Timing:
         if self._trace:
             on_gpu = gpu_times.times_ns
             gpu_times.times_ns = self._outer
+            running.stage = self._within
             if not failure:
-                self._trace.add(self._stage, self._start_ns, duration_ns)
+                self._trace.add(self._stage, self._start_ns, duration_ns, self._within)
                 if on_gpu:
                     self._trace.add_gpu_work(self._stage, self._start_ns, on_gpu)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from array import array
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from functools import partial
 from typing import Literal, NamedTuple
@@ -23,7 +23,14 @@ class _GpuTimes(threading.local):
     times_ns: dict[GpuWork, int] | None = None
 
 
+class _Running(threading.local):
+    """The stage that one thread is in, while a trace is kept."""
+
+    stage: str | None = None
+
+
 gpu_times = _GpuTimes()
+running = _Running()
 
 
 class Sending(NamedTuple):
@@ -42,12 +49,13 @@ class Trace:
     def __init__(self) -> None:
         self.sendings: dict[str, dict[int, Sending]] = defaultdict(dict)  # by output and capture time
         self.threads: dict[str, str] = {}  # on which each stage first ran
-        self._new: deque[tuple[str, int, int]] = deque()
+        self._new: deque[tuple[str, int, int, str | None]] = deque()
+        self._within: dict[str, Counter[str | None]] = defaultdict(Counter)
         self._spans: dict[str, array[int]] = defaultdict(partial(array, "q"))
 
-    def add(self, stage: str, start_ns: int, duration_ns: int) -> None:
+    def add(self, stage: str, start_ns: int, duration_ns: int, within: str | None = None) -> None:
         """Store one span. The stage has just emptied the caches, so this touches as little as it can."""
-        self._new.append((stage, start_ns, duration_ns))
+        self._new.append((stage, start_ns, duration_ns, within))
         if stage not in self.threads:
             self.threads[stage] = threading.current_thread().name
 
@@ -60,8 +68,14 @@ class Trace:
     def pack(self) -> None:
         """Compact the new spans, so that a long trace stays small. Call it from one thread at a time."""
         for _ in range(len(self._new)):
-            stage, *span = self._new.popleft()
-            self._spans[stage].fromlist(span)
+            stage, start_ns, duration_ns, within = self._new.popleft()
+            self._spans[stage].fromlist([start_ns, duration_ns])
+            self._within[stage][within] += 1
+
+    def within(self, stage: str) -> str | None:
+        """The stage inside which this one mostly ran, and whose time includes its own."""
+        self.pack()
+        return self._within[stage].most_common(1)[0][0]
 
     def spans(self) -> dict[str, np.ndarray]:
         """For each stage, in the order in which they first ran, rows of start and duration."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 
+import numpy as np
+
 from kerbsight_runtime.base.clock import Clock
 from kerbsight_runtime.base.metrics import Metrics
+from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.loop.camera import Camera, CameraResult
 from kerbsight_runtime.loop.cycle import CycleInput
 from kerbsight_runtime.loop.output_worker import OutputWorker, offer_to_all
@@ -78,19 +81,26 @@ class Loop:
             played = cycle.as_played()
             for observer in self._observers:
                 observer(played, scene)
-        self._motion.prepare()
-        for camera in self._cameras:
-            camera.front_end.prepare()
+        with self._metrics.timing("prepare"):
+            self._motion.prepare()
+            for camera in self._cameras:
+                camera.front_end.prepare()
         return scene
 
     def _measure(self, given: CycleInput) -> list[CameraResult]:
         """Each camera's result. They share nothing, so the order of their threads changes none."""
         pairs = list(zip(self._cameras, given.cameras, strict=True))
         others = [self._pool.submit(camera.measure, each) for camera, each in pairs[1:]] if self._pool else []
-        first = self._cameras[0].measure(given.cameras[0], self._motion.look_ahead)
+        first = self._cameras[0].measure(
+            given.cameras[0], self._look_ahead if self._motion.by_sight else None
+        )
         if self._pool is None:
             return [first, *(camera.measure(each) for camera, each in pairs[1:])]
         return [first, *(each.result() for each in others)]
+
+    def _look_ahead(self, view: Projection, left: np.ndarray) -> None:
+        with self._metrics.timing("odometry"):
+            self._motion.look_ahead(view, left)
 
     def _update_motion(self, given: CycleInput, cameras: Sequence[CameraResult]) -> None:
         captures_ns = [each.frame.captured_ns if each.frame else given.captured_ns for each in cameras]

@@ -53,13 +53,13 @@ class EgoMotion:
         self.elapsed_s = 0.0  # between the last two cycles
         self.speed_mps = vehicle.max_speed_mps  # the highest that it may have now
         self.unmeasured_m = 0.0  # the slips since its motion was last known
+        self.by_sight = False  # the last cycle needed visual odometry
         self._vehicle = vehicle
         self._headings = HeadingLog()
         self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self._last_views: Sequence[GroundView | None] = ()
         self._patches: dict[int, GroundPatch] = {}  # by camera, of the last views
         self._followed: dict[int, Motion | None] = {}  # by camera, what visual odometry has found since
-        self._by_sight = False  # the last cycle needed visual odometry
         self._velocity = Motion()  # the last that was known, for each second
         self._unknown_s = 0.0
         self._blind_s = 0.0
@@ -88,13 +88,12 @@ class EgoMotion:
 
     def prepare(self) -> None:
         """Do now what the first camera's next visual odometry would wait for."""
-        if self._by_sight:
+        if self.by_sight:
             self._patch(0)
 
     def look_ahead(self, view: Projection, left: np.ndarray) -> None:
         """Begin the next `update` with the first camera's view, while that is still being scanned."""
-        if self._by_sight:
-            self._follow(0, view, left)
+        self._follow(0, view, left)
 
     def _patch(self, camera: int) -> GroundPatch | None:
         if camera not in self._patches and (before := self._last_views[camera]):
@@ -114,7 +113,7 @@ class EgoMotion:
         turn_rad = rate * self.elapsed_s if rate is not None and math.isfinite(rate) else None
         motion = None if turn_rad is None else reported_motion(state, self.elapsed_s, turn_rad, flying)
         doubt_m = 0.0
-        self._by_sight = motion is None and not flying
+        self.by_sight = motion is None and not flying
         if motion is None:
             followed = (self._follow(i, x.view, x.left) for i, x in enumerate(views) if x and not flying)
             seen = next(filter(None, followed), None)

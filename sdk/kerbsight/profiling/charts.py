@@ -8,8 +8,8 @@ from html import escape
 
 import numpy as np
 
-from kerbsight.profiling.records import PERCENTS, ProfileRecord, SweepRecord
-from kerbsight.profiling.wording import ms_text, point_label
+from kerbsight.profiling.records import PERCENTS, ProfileRecord, Stage, SweepRecord
+from kerbsight.profiling.wording import ms_text, point_label, stage_label
 
 BINS, MAX_BARS, MAX_SPANS = 48, 600, 200
 LABEL_CHARACTERS = 24
@@ -129,6 +129,10 @@ def over_time(profile: ProfileRecord) -> str:
     return plot.svg("The total latency of each frame")
 
 
+def _row_name(stage: Stage) -> str:
+    return stage_label(stage) if stage.role in ("part", "after") else stage.name
+
+
 def timeline(profile: ProfileRecord) -> str:
     """Every stage around the slowest frame that was answered."""
     total = profile.total
@@ -143,7 +147,7 @@ def timeline(profile: ProfileRecord) -> str:
     plot.box((0, worst_ms), (0, len(rows)), "shade", f"frame {worst}")
     plot.axes(f"ms from the start of frame {worst}", None)
     for row, stage in enumerate(rows):
-        y, name = len(rows) - 1 - row, f"frame {worst}" if stage is total else stage.name
+        y, name = len(rows) - 1 - row, f"frame {worst}" if stage is total else _row_name(stage)
         short = name if len(name) <= LABEL_CHARACTERS else f"{name[: LABEL_CHARACTERS - 1]}…"
         plot.text(plot.left - 8, plot.y(y + 0.5) + 4, short, "end")
         spans = [

@@ -22,14 +22,14 @@ from kerbsight.profiling.session import COPIES, TOTAL, Session
 from kerbsight_runtime.base.addresses import scheme_of
 from kerbsight_runtime.base.errors import KerbsightError
 from kerbsight_runtime.base.passwords import without_passwords
-from kerbsight_runtime.base.trace import GPU, Outcome
+from kerbsight_runtime.base.trace import Outcome
 from kerbsight_runtime.profiling.waits import FATES, LOST, SceneTiming, Waits, real_period_ns, waits_of
 from kerbsight_runtime.types.protocols import Output
 from kerbsight_runtime.types.scene import Scene
 
 GRACE_NS = 1_000_000_000  # for which the run goes on, so that its last frames can be answered
 POLL_S = 0.002
-ORDER = {"path": 0, "beside": 1, "total": 2}
+ORDER = {"path": 0, "part": 0, "after": 1, "beside": 2, "total": 3}
 SLOW_CAMERA = 1.1  # times the period that it was asked for
 
 # Where a capture time comes from, and what happened before it.
@@ -153,13 +153,15 @@ def _profile(run: Run, name: str) -> Profile:
         spans_ns = np.column_stack([late.captured_ns, late.waits_ns])
         return session.stage(label, "total", spans_ns, warm.waits_ns if warm else ())
 
-    stages = [*session.stages(pipeline.metrics.models), *_output_stages(run, count)]
+    stages = session.stages(pipeline.metrics.models)
+    _mark_after_sending(run, stages, scenes[:count])
+    stages += _output_stages(run, count)
     stages += [total(f"capture_to_wire {x}", waits[x], early.get(x)) for x in waits if len(waits) > 1]
     roles = {stage.name: stage.role for stage in stages}
     on_gpu = any(backend != "cpu" for backend in pipeline.backends.values())
     return session.profile(
         total(TOTAL, worst, Waits.worst([*early.values()]) if early else None),
-        sorted(stages, key=lambda x: ORDER[roles.get(x.name.partition(GPU)[0], "beside")]),
+        sorted(stages, key=lambda x: ORDER[roles.get(x.host, "beside")]),
         count,
         1e9 / period_ns,
         on_gpu,
@@ -178,6 +180,23 @@ def _profile(run: Run, name: str) -> Profile:
         ],
         notes=list(_notes(run, period_ns / nominal_ns)),
     )
+
+
+def _mark_after_sending(run: Run, stages: list[Stage], scenes: list[SceneTiming]) -> None:
+    """Take those stages off the path that mostly ran when every controller had been offered the scene."""
+    spans_ns = []
+    for scene in scenes:
+        sendings = [run.session.trace.sendings[x.name].get(scene.captured_ns) for x in run.controllers]
+        if all(sendings):
+            spans_ns.append((max(x.offered_ns for x in sendings if x), scene.ready_ns))
+    offered_ms, ready_ms = (np.reshape(spans_ns, (-1, 2)).T - run.session.start_ns) / 1e6
+    for stage in stages:
+        if stage.role == "path" and stage.count:
+            order = np.argsort(stage.starts_ms)
+            starts_ms = np.take(stage.starts_ms, order)
+            ends_ms = np.append(starts_ms + stage.values_ms[order], np.inf)
+            if 2 * np.count_nonzero(ends_ms[starts_ms.searchsorted(offered_ms)] <= ready_ms) > len(spans_ns):
+                stage.role = "after"
 
 
 def _output_stages(run: Run, count: int) -> Iterator[Stage]:

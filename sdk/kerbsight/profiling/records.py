@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
+from kerbsight_runtime.base.trace import GPU
 from kerbsight_runtime.profiling.statistics import percentile
 
 VERSION = 1
@@ -16,8 +17,14 @@ CPU_TIME = "CPU time"  # a figure of a comparison, beside those
 
 Ms = Annotated[float, Field(ge=0, le=1e12)]
 Moment = Annotated[float, Field(ge=-1e12, le=1e12)]
-# On the way from capture to wire; a part of such a stage; beside that way; from capture to some point.
-Role = Literal["path", "gpu", "beside", "total"]
+Role = Literal[
+    "path",  # on the way from capture to wire
+    "gpu",  # a stage's work on the GPU
+    "part",  # inside the stage that `within` names, whose time includes its own
+    "after",  # in the loop, once every controller has the scene
+    "beside",  # on a thread that holds up no controller
+    "total",  # from capture to some point
+]
 
 
 class Record(BaseModel, extra="forbid", allow_inf_nan=False):
@@ -43,6 +50,7 @@ class Figures(Record):
 class Stage(Figures):
     name: str
     role: Role
+    within: str | None = None
     warmup_ms: list[Ms | None]
     starts_ms: list[Moment]
     samples_ms: list[Ms | None]
@@ -63,6 +71,11 @@ class Stage(Figures):
             starts_ms=np.round(starts_ms, 4).tolist(),
             samples_ms=[finite(each) for each in ms],
         )
+
+    @property
+    def host(self) -> str:
+        """The name of the stage that this is a part or the GPU's work of, or else its own."""
+        return self.within or self.name.partition(GPU)[0]
 
     @property
     def values_ms(self) -> np.ndarray:

@@ -23,6 +23,7 @@ from kerbsight_runtime.profiling.usage import contention
 
 TOTAL = "total"
 WAITS = ("wait", "queue")  # stages that grow when another is slow
+MOSTLY = 0.8  # a part that takes this share of its stage is named in its place
 MB = 2**20
 COPIES = {False: "none: it ran on the CPU", True: "those to and from the GPU count"}
 BACK_TO_BACK = "the camera and the outputs. Calls run back to back, so clocks and caches stay warm"
@@ -67,7 +68,7 @@ class Session:
         )
 
     def stages(self, side_threads: Collection[str] = ()) -> list[Stage]:
-        """In the order in which they first ran, each before its work on the GPU."""
+        """In the order in which they first ran, each before its parts and its work on the GPU."""
         stages = []
         for name, spans in self.trace.spans().items():
             ends_ns, beside = spans.sum(axis=1), self.trace.threads[name] in side_threads
@@ -76,9 +77,12 @@ class Session:
             role: Role = "gpu" if GPU in name else "beside" if beside else "path"
             if name == TOTAL or name.startswith("capture_to_"):
                 role = "total"
-            stages.append(self.stage(name, role, spans[~warm & (ends_ns <= self.end_ns)], spans[warm, 1]))
+            stage = self.stage(name, role, spans[~warm & (ends_ns <= self.end_ns)], spans[warm, 1])
+            if role != "total" and (within := self.trace.within(name)) not in (None, TOTAL):
+                stage.role, stage.within = "part", within
+            stages.append(stage)
         hosts = {stage.name: index for index, stage in enumerate(stages)}
-        return sorted(stages, key=lambda x: (hosts.get(x.name.partition(GPU)[0], 0), x.role == "gpu"))
+        return sorted(stages, key=lambda x: (hosts.get(x.host, 0), x.host != x.name))
 
     def profile_of_calls(self, on_gpu: bool, **fields: Any) -> Profile:
         stages = self.stages()
@@ -127,16 +131,25 @@ class Session:
 
 
 def bottleneck_of(stages: Sequence[Stage], scenes: int, period_ms: float) -> Bottleneck | None:
-    """A stage runs once for each camera. Waiting is the bottleneck only where the work keeps up."""
-    path = [(x.name, x.count, x.median_ms, x.max_ms) for x in stages if x.role == "path"]
-    usual = {name: ms * (1 if name == "wait" else count / scenes) for name, count, ms, _ in path if ms}
-    tails = {name: max(most - ms, 0) for name, _, ms, most in path if ms is not None and most}
-    if not usual:
+    """A stage runs once for each camera.
+
+    Waiting is the bottleneck only if the work keeps up, and what follows the sending only if it does not.
+    """
+    timed = [(x, x.median_ms, x.max_ms or 0) for x in stages if x.median_ms]
+    usual = {x.name: ms * (1 if x.name == "wait" else x.count / scenes) for x, ms, _ in timed}
+    tails = {x.name: max(most - ms, 0) for x, ms, most in timed}
+    path = [x.name for x, _, _ in timed if x.role == "path"]
+    if not path:
         return None
-    work = [name for name in usual if not name.startswith(WAITS)]
+    work = [x.name for x, _, _ in timed if x.role in ("path", "after") and not x.name.startswith(WAITS)]
     behind = sum(usual[name] for name in work) >= period_ms
-    slowest = max(work if behind else usual, key=usual.__getitem__)
-    spiky = max(tails, key=tails.__getitem__)
+
+    def largest(names: Sequence[str], times_ms: dict[str, float]) -> str:
+        name = max(names, key=times_ms.__getitem__)
+        parts = (x.name for x, _, _ in timed if x.within == name)
+        return next((part for part in parts if times_ms[part] > MOSTLY * times_ms[name]), name)
+
+    slowest, spiky = largest(work if behind else path, usual), largest(path, tails)
     return Bottleneck(
         stage=slowest, ms=round(usual[slowest], 4), tail_stage=spiky, tail_ms=round(tails[spiky], 4)
     )

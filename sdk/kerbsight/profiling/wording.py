@@ -61,7 +61,8 @@ def figure_text(figures: Figures, figure: str) -> str:
 def stage_label(stage: Stage) -> str:
     if stage.role == "gpu":
         return f"  GPU {stage.name.partition(GPU)[2]}"
-    return f"{stage.name} (beside)" if stage.role == "beside" else stage.name
+    marks = {"part": f" (in {stage.within})", "after": " (after sending)", "beside": " (beside)"}
+    return stage.name + marks.get(stage.role, "")
 
 
 def stage_table(profile: ProfileRecord) -> Table:
@@ -180,6 +181,8 @@ def _bottleneck(profile: ProfileRecord) -> Iterator[str]:
     if neck := profile.bottleneck:
         median_ms = profile.total.median_ms
         share = f", {min(neck.ms / median_ms, 1):.0%} of the median" if median_ms and not profile.lost else ""
+        if any(x.name == neck.stage and x.role == "after" for x in profile.stages):
+            share = ", which keeps the next frame waiting"
         tail = f"The longest hold-up was in {neck.tail_stage}: {ms_text(neck.tail_ms)} ms over its median"
         yield f"The bottleneck is {neck.stage}: {ms_text(neck.ms)} ms{share}. {tail}."
     if profile.kind != "pipeline" and (total_ms := sum(layer.median_ms for layer in profile.layers)):
