@@ -1,5 +1,7 @@
 import signal
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -45,6 +47,30 @@ def test_a_file_reaches_a_remote_controller_only_when_allowed(config):
     assert remote.scenes == []
     config.allow_replay = True
     assert list(ks.Pipeline(config, outputs=[remote])) and remote.closed
+
+
+def test_closing_from_another_thread_stops_the_vehicle_at_once_but_lets_the_cycle_end(config, monkeypatch):
+    events, matching, output = [], threading.Event(), Collector()
+    match = ks.StereoMatcher.__call__
+
+    def slow_match(*views, **options):
+        matching.set()
+        eventually(lambda: output.closed)
+        time.sleep(0.1)
+        disparity = match(*views, **options)
+        events.append("matched")
+        return disparity
+
+    pipeline = ks.Pipeline(config, outputs=[output])
+    monkeypatch.setattr(ks.StereoMatcher, "__call__", slow_match)
+    monkeypatch.setattr(pipeline.sources[0], "close", lambda: events.append("closed"))
+    monkeypatch.setattr("kerbsight.pipeline.pipeline.CYCLE_TIMEOUT_S", 30)
+    with ThreadPoolExecutor(1) as thread:
+        scenes = thread.submit(list, pipeline)
+        assert matching.wait(30)
+        pipeline.close()
+    assert events == ["matched", "closed"] and len(scenes.result()) == 1
+    assert output.faults[-1] == ("exiting",)
 
 
 def test_a_consumer_that_stops_iterating_stops_the_vehicle(config):

@@ -147,13 +147,16 @@ class OutputWorker:
 
     def close(self) -> None:
         self.begin_close()
-        if not self._thread:
+        if self._thread:
+            self._thread.join(CLOSE_TIMEOUT_S)
+            if self._thread.is_alive():
+                self._drop_pending()
+                self._stats.note_error(self.output.name, TimeoutError("still blocked at exit"))
+        else:
             self._finish()
-            return
-        self._thread.join(CLOSE_TIMEOUT_S)
-        if self._thread.is_alive():
-            self._drop_pending()
-            self._stats.note_error(self.output.name, TimeoutError("still blocked at exit"))
+        # Only now, since the loop may offer one more scene after `begin_close`.
+        self._called.close()
+        self._done.close()
 
     def _work(self) -> None:
         """Send until the close. What is pending then still goes, unless the wire is busy."""
@@ -227,8 +230,6 @@ class OutputWorker:
             self.output.close()
         except Exception as error:
             self._stats.note_error(self.output.name, error)
-        self._called.close()
-        self._done.close()
 
     def _send_stop(self, cause: Fault) -> None:
         now_ns = self._clock.now_ns()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from kerbsight.view.live import LiveView
     from kerbsight.view.video import Video
     from kerbsight_runtime.models.model import Model
+
+CYCLE_TIMEOUT_S = 2.0  # for which `close` waits for the thread that iterates
 
 
 class Pipeline:
@@ -93,6 +96,7 @@ class Pipeline:
         self._providers = [x for x in (motion, *self.outputs, *self.sources) if isinstance(x, StateProvider)]
         self._resources = ExitStack()
         self._request = _ReleaseRequest()
+        self._working = threading.RLock()  # held for a cycle, and while closing
         self._started = False
         self._closed = False
 
@@ -118,12 +122,18 @@ class Pipeline:
     def __iter__(self) -> Iterator[Scene]:
         if self._closed or not self._started:
             with self:
-                yield from self._loop
-            return
-        for scene in self._loop:
-            yield scene
-            if self._closed:
+                yield from self._scenes()
+        else:
+            yield from self._scenes()
+
+    def _scenes(self) -> Iterator[Scene]:
+        scenes = iter(self._loop)
+        while True:
+            with self._working:
+                scene = None if self._closed else next(scenes, None)
+            if scene is None:
                 return
+            yield scene
 
     def release(self) -> None:
         """Forget the hazards that are held out of view, once someone has checked that they are gone.
@@ -148,11 +158,19 @@ class Pipeline:
         }
 
     def close(self) -> None:
-        """Stop every controller first, then release the rest."""
+        """Stop every controller first, then release the rest.
+
+        Called from another thread, as at exit, it waits for the cycle that is still using the cameras.
+        """
         self._closed = True
         for worker in self._workers:
             worker.begin_close()
-        self._resources.close()
+        idle = self._working.acquire(timeout=CYCLE_TIMEOUT_S)
+        try:
+            self._resources.close()
+        finally:
+            if idle:
+                self._working.release()
 
     def build_stages(self) -> list[Stage]:
         """Load every model, and make the stages in the order in which they run. Nothing is opened."""

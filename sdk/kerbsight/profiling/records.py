@@ -62,6 +62,7 @@ class Stage(Figures):
         return cls(
             name=name,
             role=role,
+            within=None,
             count=len(ms),
             never=never,
             **{f"{key}_ms": finite(percentile(ms, percent)) for key, percent in PERCENTS.items()},
