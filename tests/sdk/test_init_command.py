@@ -165,7 +165,8 @@ def test_a_camera_that_looks_steeply_down_gets_a_range_that_it_sees(init):
 
 
 def test_a_drone_takes_its_tilt_from_the_floor_but_not_its_height(init):
-    assert init("--source", floor(), "--yes", "--kind", "drone", "--camera-height-m", -0.05)[0] == 0
+    status, *printed = init("--source", floor(), "--yes", "--kind", "drone", "--camera-height-m", -0.05)
+    assert status == 0 and "Hold the drone level" in "".join(printed)
     mount = ks.Config.load("robot.yaml").cameras[0].mount
     assert mount.position_m[2] == -0.05 and mount.pitch_down_deg == pytest.approx(18, abs=0.3)
 

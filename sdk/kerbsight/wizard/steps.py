@@ -45,7 +45,10 @@ class Outcome:
 def set_up(questions: Questions, camera: CameraConfig, options: Options, out: Path) -> Outcome:
     """The camera runs before most questions are asked, so that a fault in it wastes no answers."""
     usual = ask_kind(questions, options.kind)
-    questions.tell("Looking at the floor. The vehicle must stand level on it, with 2 m clear ahead.")
+    posture = (
+        "Hold the drone level, 1 m up" if usual.kind == "drone" else "The vehicle must stand level on it"
+    )
+    questions.tell(f"Looking at the floor. {posture}, with 2 m clear ahead.")
     trial = _sound_trial(Config(vehicle=usual, cameras=[camera]))
     rig = trial.source.rig
     kind = "its own depth" if rig.depth else f"a baseline of {rig.baseline_m:.3f} m"
