@@ -5,11 +5,12 @@ import pytest
 import closed_loop
 
 RUNS = {
-    "stop": (0, 5, 8, 13),  # a painted bar, a painted overhang, a dark hole and a drop
+    # A painted bar, a painted overhang, a dark hole, a drop, and a table and an overhang at the camera's height.
+    "stop": (0, 5, 8, 13, 1069, 1070),
     "creep": (2, 11),
     "fault": (1, 4, 10, 14),
     "blackout": (13,),
-    "restart": (11, 13),
+    "restart": (11, 13, 1039),
     "person": (0, 1),
     "free": (0, 5),
 }

@@ -1,6 +1,8 @@
 // Shares work among threads.
 #pragma once
 
+#include <exception>
+
 #include "helpers.h"
 
 namespace kerbsight {
@@ -12,11 +14,13 @@ struct Phase {
 };
 
 // Runs every part of each phase, and starts a phase only when the one before it is done. The calling thread
-// first runs `meanwhile`, which must not throw, and then joins in.
+// first runs `meanwhile`, which must not throw, and then joins in. After a part throws, the rest are skipped.
 inline void run(const std::vector<Phase>& phases, int workers, const std::function<void()>& meanwhile = {}) {
   std::vector<int> ends;  // of each phase, counting all parts
   for (const Phase& phase : phases) ends.push_back((ends.empty() ? 0 : ends.back()) + phase.parts);
   std::atomic<int> next{0}, done{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
   std::mutex mutex;
   std::condition_variable progress;
   Helpers::own().share(workers - 1, [&](int worker) {
@@ -25,13 +29,18 @@ inline void run(const std::vector<Phase>& phases, int workers, const std::functi
       while (task >= ends[at]) ++at;
       const int first = ends[at] - phases[at].parts;
       await(mutex, progress, [&] { return done >= first; });
-      phases[at].run(task - first, worker);
+      try {
+        if (!failed) phases[at].run(task - first, worker);
+      } catch (const std::exception&) {
+        if (!failed.exchange(true)) failure = std::current_exception();
+      }
       if (++done == ends[at]) {
         std::lock_guard lock(mutex);
         progress.notify_all();
       }
     }
   });
+  if (failure) std::rethrow_exception(failure);
 }
 
 // Calls `each` with 0 to count - 1 on two threads, which take `batch` at a time.

@@ -43,6 +43,7 @@ void match(Matcher& matcher, Image left, Image right, Weights across, Weights do
 }  // namespace
 
 NB_MODULE(_stereo, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold objects at exit
   module.def("vector_paths", [] {
     std::vector<std::string> names;
     for (const Path* path : available_paths()) names.push_back(path->name);

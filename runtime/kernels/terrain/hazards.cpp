@@ -94,10 +94,12 @@ float against(const Scan& scan, const Hazard& hazard, const Sight& sight) {
     const bool plain = reached && hazard.kind == float(kEnd) && rows_before > 2 * (kBlurRows + kWindowRows);
     return plain || sight.range > 2 * column.entry + scan.vehicle.length ? kNotFound : 0;
   }
-  if (hazard.kind == float(kOutline)) {
+  // The matcher often misses a thin bar, and gives it the disparity of what lies behind.
+  const bool thin = (sight.last - sight.first) * kCellPx < kThinPx && hazard.bottom > 2 * scan.vehicle.bottom;
+  if (hazard.kind == float(kOutline) || thin) {
     Vector offset = sight.offset;
     offset.z = hazard.bottom - scan.camera.lift - scan.camera.position.z;
-    if (scan.edge_near(scan.camera.pixel(offset), kBlurRows)) return 0;
+    if (scan.edge_near(scan.camera.pixel(offset), kBlurRows)) return hazard.kind == float(kOutline) ? 0 : kOnlyItsEdge;
   }
   int through = 0, blocked = 0, matched = 0, count = 0;
   const int columns = std::max((sight.to - sight.from) / 2, 1), rows = std::max((sight.last - sight.first) / 12, 1);
@@ -110,8 +112,6 @@ float against(const Scan& scan, const Hazard& hazard, const Sight& sight) {
       blocked += sample >= 0 && scan.range_of(sample, row) < sight.range - sight.tolerance;
     }
   }
-  // The matcher often misses a thin bar, and gives it the disparity of what lies behind.
-  const bool thin = (sight.last - sight.first) * kCellPx < kThinPx && hazard.bottom > 2 * scan.vehicle.bottom;
   if (through >= kThroughShare * count) return thin ? 1 : kFar;
   const bool partly = through >= std::max<float>(matched, kVisibleShare * count);  // and the rest is blank
   return (sight.matchable || partly) && 2 * blocked < count ? kNotFound : 0;

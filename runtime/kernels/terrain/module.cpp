@@ -130,6 +130,7 @@ void set_hazards(LocalMap& map, Array<const float, -1, kHazardFields> rows) {
 }  // namespace
 
 NB_MODULE(_terrain, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold objects at exit
   module.attr("CONFIRMED") = kConfirmed;
   module.attr("PLANE_PX") = kPlanePx;
   module.attr("MOUNT_SHARE") = kMountShare;

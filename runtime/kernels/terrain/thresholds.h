@@ -81,6 +81,7 @@ constexpr std::array<float, 4> kBaselines = {0.06f, 0.25f, 0.65f, 1.5f};  // eac
 // Evidence over time. A weak finding adds 1 in each frame, and a strong one counts at once.
 constexpr float kConfirmed = 3;
 constexpr float kNotFound = 0.3f;     // in plain view and not found, though not seen through either
+constexpr float kOnlyItsEdge = 0.1f;  // a thin bar is not matched, but a level edge still lies at its place
 constexpr float kThroughShare = 0.7f;  // of a hazard's samples that must show what lies behind it
 constexpr float kVisibleShare = 0.25f;  // of its height that must be in view
 constexpr float kOdometryShare = 0.02f;  // of the distance driven, by which a hazard's place blurs

@@ -72,6 +72,7 @@ size_t hidden(const Tracks& tracks, Array<int64_t, -1> ids, Array<float, -1, 4> 
 }  // namespace
 
 NB_MODULE(_tracking, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold objects at exit
   using nb::arg;
   nb::class_<Tracks>(module, "Tracks")
       .def("__init__", &construct)

@@ -55,6 +55,13 @@ def test_a_blank_wall_is_not_sky(colour, altitude, top):
     assert not (sectors.state[PATH] == "clear").any()
 
 
+@pytest.mark.parametrize("colour", [(20, 20, 20), (105, 110, 108)])
+@pytest.mark.parametrize("width", [1.5, 2.5, 4])
+def test_a_blank_tower_does_not_take_the_range_of_its_background(colour, width):
+    sectors = fly(sim.wall(4.3, 0, width, 40, material=sim.blank(colour)), altitude=5, sky=sim.CLOUDY_SKY)
+    assert (sectors.clear_m[AHEAD - 1 : AHEAD + 2] < 4.5).all()
+
+
 def test_the_far_edge_of_a_blank_wall_does_not_free_the_way_to_it():
     wall = sim.wall(3, 0, 2.5, 20, math.radians(50), material=sim.blank())
     assert (fly(wall).clear_m <= 1.05 * sector_ranges_m(wall, sim.Pose())).all()

@@ -19,7 +19,7 @@ from kerbsight_runtime.cuda.gpu import missing_for_kernels
 
 OLDEST = (8, 6)
 JETSON_INSTALL = "sudo apt install python3-libnvinfer, and make the venv with --system-site-packages"
-INSTALL = "pip install tensorrt-cu12"
+INSTALL = "pip install tensorrt"
 PLUGINS = "KERBSIGHT_TENSORRT_PLUGINS"  # the variable that lists plugin libraries, as PATH lists folders
 
 
