@@ -91,6 +91,14 @@ def evaluate() -> Iterator[Case]:
         yield f"{12 * repeats:,} pairs", ["evaluate", "stereo", f"kitti{repeats}"]
 
 
+def export() -> Iterator[Case]:
+    model = ["export", data() / "models/yolox_nano.onnx", "--preset", "yolox"]
+    yield "YOLOX-nano, FP16", [*model, "--precision", "fp16", "--out", "fp16.onnx"]
+    pictures = data() / "coco/images"
+    size = f"INT8, {len([*pictures.iterdir()])} pictures"
+    yield size, [*model, "--precision", "int8", "--calibration-data", pictures, "--out", "int8.onnx"]
+
+
 def track() -> Iterator[Case]:
     rows = [x.split(",", 1) for x in (data() / "mot17/MOT17-02-FRCNN/det/det.txt").read_text().splitlines()]
     length = max(int(frame) for frame, _ in rows)
@@ -173,7 +181,7 @@ def measure(words: Sequence[object]) -> str:
 
 def main() -> None:
     commands: list[Callable[[], Iterator[Case]]]
-    commands = [start, init, depth, calibrate, evaluate, track, trajectory, run, record, video]
+    commands = [start, init, depth, calibrate, evaluate, export, track, trajectory, run, record, video]
     by_name = {each.__name__: each for each in commands}
     if unknown := set(sys.argv[1:]) - set(by_name):
         sys.exit(f"{', '.join(unknown)}: not one of {', '.join(by_name)}")
