@@ -5,7 +5,7 @@ import pytest
 import closed_loop
 
 RUNS = {
-    # A painted bar, a painted overhang, a dark hole, a drop, and a table and an overhang at the camera's height.
+    # A painted bar and overhang, a dark hole, a drop, and a table and an overhang at the camera's height.
     "stop": (0, 5, 8, 13, 1069, 1070),
     "creep": (2, 11),
     "fault": (1, 4, 10, 14),
