@@ -1,18 +1,20 @@
-"""INT8 export beside ONNX Runtime's quantize_static: accuracy, fused convolutions, size and CPU speed.
+"""INT8 export beside other quantisers: accuracy, fused convolutions, size and CPU speed.
 
 KERBSIGHT_DATA=... python benchmarks/int8.py FP32.onnx [FP32.onnx ...] [--avx2] [--labels] [--keep DIR]
+    [--modelopt PYTHON]
 
 Each file is an exported detector or segmenter. It is exported again as INT8 and scored on
-COCO or CamVid images that neither calibration nor the search saw.
+COCO or CamVid images that neither calibration nor the search saw. The peers are ONNX Runtime's
+quantize_static and NVIDIA's ModelOpt. They get the same calibration images, and leave the head in float.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
-import json
 import logging
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -20,9 +22,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from kerbsight_export import gate
@@ -32,14 +37,17 @@ from kerbsight_export.datasets.dataset import Dataset, Sample
 from kerbsight_export.evaluation import labelled_metric
 from kerbsight_export.graph.fusion import fusions
 from kerbsight_export.metrics.agreement import AGREEMENTS
+from kerbsight_export.precision.weights import find_layers
 from kerbsight_runtime.models.graphs import GraphView
 from kerbsight_runtime.models.model import Model
+from kerbsight_runtime.models.runners import Tensors
 from kerbsight_runtime.models.runners.cpu import CpuRunner
 from kerbsight_runtime.models.runners.libraries import onnx_runtime
 
 quantization = importlib.import_module(f"{onnx_runtime().__name__}.quantization")  # without its telemetry
 
 ROUNDS = 30
+Peer = Callable[[Path, list[Tensors], Path], None]  # from a source and calibration feeds, to a file
 
 
 def images_for(task: str, data: Path) -> tuple[Dataset, list[Sample], list[Sample]]:
@@ -71,29 +79,64 @@ def export(source: Path, samples: list[Sample], out: Path, labelled: bool) -> No
 
 
 class Feeds(quantization.CalibrationDataReader):
-    def __init__(self, model: Model, samples: list[Sample]) -> None:
-        self._feeds = (model.prepare(*sample.images())[0] for sample in samples)
+    def __init__(self, feeds: list[Tensors]) -> None:
+        self._feeds = iter(feeds)
 
     def get_next(self) -> Any:
         return next(self._feeds, None)
 
 
-def accuracy(source: Path, ours: Path, peer: Path, data: Path, labels: bool) -> None:
+def head(source: Path) -> list[str]:
+    """The nodes that feed no further layer: the last layers, and a box's DFL and decoding."""
+    view = GraphView(onnx.load(source))
+    layers, before_a_layer = find_layers(view), set()
+    for node in reversed(view.nodes):
+        if node.name in layers or before_a_layer.intersection(node.output):
+            before_a_layer.update(node.input)
+    return [node.name for node in view.nodes if not before_a_layer.intersection(node.output)]
+
+
+def quantize_static(source: Path, feeds: list[Tensors], out: Path) -> None:
+    quantization.quantize_static(
+        source,
+        out,
+        Feeds(feeds),
+        op_types_to_quantize=["Conv", "ConvTranspose"],
+        nodes_to_exclude=head(source),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+
+
+def modelopt(python: Path, method: str, source: Path, feeds: list[Tensors], out: Path) -> None:
+    """It keeps FP32 around its INT8 layers, which can only help its score."""
+    with tempfile.TemporaryDirectory() as scratch:
+        images = Path(scratch, "images.npz")
+        np.savez(images, **{name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]})
+        command = [python, "-m", "modelopt.onnx.quantization", "--onnx_path", shutil.copy(source, scratch)]
+        command += ["--output_path", out, "--calibration_data_path", images, "--calibration_eps", "cpu"]
+        command += ["--calibration_method", method, "--high_precision_dtype", "fp32", "--log_level", "ERROR"]
+        command += ["--nodes_to_exclude", *(f"^{re.escape(name)}$" for name in head(source))]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def fused(path: Path) -> str:
+    kinds = Counter(fusions(GraphView(onnx.load(path))).values())
+    return f"{1 - kinds['unfused'] / kinds.total():.1%} of {kinds.total()} convolutions fuse"
+
+
+def accuracy(source: Path, ours: Path, peers: dict[Path, Peer], data: Path, labels: bool) -> None:
     fp32 = Model.load(source, "cpu", 1)
     dataset, seen, unseen = images_for(fp32.task, data)
     if not ours.exists():
         export(source, seen, ours, labels and fp32.task == "segmentation")
-    if not peer.exists():
-        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
-        convolutions = ["Conv", "ConvTranspose"]
-        feeds = Feeds(fp32, split(seen)[0])
-        quantization.quantize_static(source, peer, feeds, op_types_to_quantize=convolutions, **options)
+    for path, quantise in peers.items():
+        if not path.exists():
+            quantise(source, [fp32.prepare(*sample.images())[0] for sample in split(seen)[0]], path)
     int8 = Model.load(ours, "cpu", 1)
-    report, kinds = int8.metadata.report, Counter(fusions(GraphView(onnx.load(ours))).values())
-    count = sum(kinds.values())
+    report = int8.metadata.report
     print(f"  gate: {gate.Estimate(**report['gate']['agreement'])}, attempt {report['gate_attempts']}")
-    print(f"  {report['int8_share']:.1%} of multiply-adds in INT8; {json.dumps(kinds)}")
-    print(f"  {1 - kinds['unfused'] / count:.1%} of {count} convolutions fuse (target 85%)")
+    print(f"  {report['int8_share']:.1%} of multiply-adds in INT8; {fused(ours)} (target 85%)")
     print(f"  {ours.stat().st_size / 1e6:.1f} MB, from {source.stat().st_size / 1e6:.1f}")
     metric = labelled_metric(dataset, fp32.class_names, {})
 
@@ -102,11 +145,12 @@ def accuracy(source: Path, ours: Path, peer: Path, data: Path, labels: bool) -> 
         return [metric.observe(model(*images), truth) for images, truth in map(Sample.read, unseen)]
 
     expected = records(fp32)
-    theirs = Model(CpuRunner(onnx.load(peer), "peer", 1), fp32.metadata)
-    for label, model in {"Kerbsight": int8, "quantize_static": theirs}.items():
+    theirs = {path: Model(CpuRunner(onnx.load(path), path.stem, 1), fp32.metadata) for path in peers}
+    for path, model in ({ours: int8} | theirs).items():
         lost = gate.labelled_loss(metric, expected, records(model))
         assert lost
-        print(f"  {label}: {lost}, from {lost.reference_score:.1f}, on {len(unseen)} images", flush=True)
+        scored = f"{lost}, from {lost.reference_score:.1f}, on {len(unseen)} images"
+        print(f"  {path.stem}: {scored}; {fused(path)}", flush=True)
 
 
 def speed(source: Path, ours: Path, peer: Path) -> None:
@@ -141,6 +185,7 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="also time them with AVX-512 and VNNI hidden")
     parser.add_argument("--labels", action="store_true", help="give a segmenter's export the labels too")
     parser.add_argument("--keep", type=Path, help="a folder for the INT8 files, which are then used again")
+    parser.add_argument("--modelopt", type=Path, help="a Python that has nvidia-modelopt[onnx]")
     parser.add_argument("--only-time", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)  # quantize_static's advice
@@ -150,8 +195,13 @@ def main() -> None:
         folder = arguments.keep or Path(scratch)
         for source in arguments.models:
             print(source.stem, flush=True)
-            files = [source, folder / f"{source.stem}-int8.onnx", folder / f"{source.stem}-peer.onnx"]
-            accuracy(*files, Path(os.environ["KERBSIGHT_DATA"]), arguments.labels)
+            ours, static = (folder / f"{source.stem}-{name}.onnx" for name in ("int8", "quantize_static"))
+            peers: dict[Path, Peer] = {static: quantize_static}
+            for method in ("entropy", "max") if arguments.modelopt else ():
+                path = folder / f"{source.stem}-modelopt-{method}.onnx"
+                peers[path] = partial(modelopt, arguments.modelopt, method)
+            accuracy(source, ours, peers, Path(os.environ["KERBSIGHT_DATA"]), arguments.labels)
+            files = [source, ours, static]
             speed(*files)
             if arguments.avx2:
                 speed_with_avx2_alone(files, folder)

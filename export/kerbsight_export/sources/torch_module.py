@@ -58,8 +58,8 @@ class _StableTopK(torch.overrides.TorchFunctionMode):
 def _stable_top_k(
     input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
-    ranked = torch.sort(input, dim=dim, descending=largest, stable=True)
-    return torch.return_types.topk([each.narrow(dim, 0, k) for each in ranked])
+    values, indices = torch.sort(input, dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk((values.narrow(dim, 0, k), indices.narrow(dim, 0, k)))
 
 
 class TorchModule:
