@@ -117,7 +117,7 @@ def modelopt(python: Path, method: str, source: Path, feeds: list[Tensors], out:
         command += ["--output_path", out, "--calibration_data_path", images, "--calibration_eps", "cpu"]
         command += ["--calibration_method", method, "--high_precision_dtype", "fp32", "--log_level", "ERROR"]
         command += ["--nodes_to_exclude", *(f"^{re.escape(name)}$" for name in head(source))]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"TQDM_DISABLE": "1"})
 
 
 def fused(path: Path) -> str:

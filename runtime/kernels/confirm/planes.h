@@ -60,12 +60,20 @@ template <class T, class Value>
 __attribute__((target("avx2"), flatten)) void fill_with_avx2(T* __restrict out, int count, Value value) {
   for (int x = 0; x < count; ++x) out[x] = value(x);
 }
+
+template <class T, class Value>
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl"), flatten)) void fill_with_avx512(T* __restrict out, int count,
+                                                                                             Value value) {
+  for (int x = 0; x < count; ++x) out[x] = value(x);
+}
 #endif
 
 // out[x] = value(x), in a loop that the compiler vectorises.
 template <class T, class Value>
 void fill(T* out, int count, Value value) {
 #ifdef __x86_64__
+  // Every processor with AVX-512's byte instructions has the other three sets too.
+  if (__builtin_cpu_supports("avx512bw")) return fill_with_avx512(out, count, value);
   if (__builtin_cpu_supports("avx2")) return fill_with_avx2(out, count, value);
 #endif
   fill_portably(out, count, value);
