@@ -110,6 +110,15 @@ def test_a_frame_is_two_launches_and_two_graphs_on_standing_buffers(simulated):
     assert [simulated(name) - count for name, count in zip(names, before, strict=True)] == [2, 2, 0, 0]
 
 
+def test_other_work_runs_once_the_frame_is_queued_and_six_bytes_a_pixel_come_back(simulated):
+    ours, pair, launched = ks.StereoMatcher(), scene(16, 80, 20), []
+    ours(*pair)
+    graphs, downloaded = simulated("graph_launches"), simulated("downloaded_bytes")
+    matched = ours(*pair, meanwhile=lambda: launched.append(simulated("graph_launches") - graphs))
+    assert launched == [2] and simulated("downloaded_bytes") - downloaded == 6 * 16 * 80
+    assert_same_disparity(matched, by_reference(*pair, 128))
+
+
 def test_kernels_that_differ_from_the_cpu_are_refused(simulated, monkeypatch):
     monkeypatch.setattr(stereo, "TUNING", replace(stereo.TUNING, census=2))
     matcher._prove_gpu.cache_clear()

@@ -122,15 +122,14 @@ def test_the_real_builder_takes_each_task_in_each_precision(every_export):
 
 
 def test_the_real_builder_takes_trained_models(data, tmp_path):
-    """TwinLiteNet takes too long to calibrate here."""
+    """YOLOX-nano's INT8 file is built where its accuracy is tested."""
     (images := tmp_path / "images").mkdir()
     for image in list_images(data / "coco/images")[:32]:
         shutil.copy(image, images)
-    paths = [tmp_path / f"{name}.onnx" for name in ("twinlitenet", "fp32", "fp16", "int8")]
+    paths = tmp_path / "twinlitenet.onnx", tmp_path / "yolox.onnx"
     ks.export(data / "models/twinlitenet.onnx", paths[0], preset="twinlitenet", threads=1)
-    for path in paths[1:]:
-        options = {"precision": path.stem, "calibration_data": images, "allowance": 100, "threads": 1}
-        ks.export(data / "models/yolox_nano.onnx", path, preset="yolox", **options)
+    options = {"precision": "fp16", "calibration_data": images, "allowance": 100, "threads": 1}
+    ks.export(data / "models/yolox_nano.onnx", paths[1], preset="yolox", **options)
     sizes = built_by_rtx(*paths)
     assert all(isinstance(size, int) and size > 10**6 for size in sizes), sizes
 

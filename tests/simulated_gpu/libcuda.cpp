@@ -121,8 +121,8 @@ extern "C" {
 
 // For the tests.
 int plugged_in;
-std::atomic<long> allocations, uploaded_bytes, pageable_copies, kernel_launches, graph_launches, event_records,
-    live_events;
+std::atomic<long> allocations, uploaded_bytes, downloaded_bytes, pageable_copies, kernel_launches, graph_launches,
+    event_records, live_events;
 long live_bytes() {
   const std::lock_guard<std::mutex> guard(tables);
   long bytes = 0;
@@ -178,6 +178,7 @@ int cuMemcpyHtoDAsync_v2(void* device, const void* host, size_t bytes, Stream* s
 }
 int cuMemcpyDtoHAsync_v2(void* host, const void* device, size_t bytes, Stream* stream) {
   pageable_copies += !holds(host, bytes, true);
+  downloaded_bytes += bytes;
   return copy(host, device, bytes, stream, on_device(device, bytes) && !on_device(host, 1));
 }
 int cuMemcpyDtoDAsync_v2(void* target, const void* source, size_t bytes, Stream* stream) {

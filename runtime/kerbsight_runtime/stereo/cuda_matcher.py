@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 
@@ -52,7 +53,8 @@ SEARCH_CELL_BYTES = {
     **dict.fromkeys(("across", "down", "coarse", "filled", "search_support", "columns"), 2),
     **dict.fromkeys(("margins", "kept"), 1),
 }
-OUTPUTS = {"pixels": np.float32, "valid": bool, "confidence": np.uint8, "noise": np.uint8}
+# All that comes back. Validity is a threshold of the confidence, so it needs no copy of its own.
+OUTPUTS = {"pixels": np.float32, "confidence": np.uint8, "noise": np.uint8}
 BUFFERS = (*CELL_BYTES, *SEARCH_CELL_BYTES, "row_costs", "costs", "by_step", "given", *OUTPUTS)
 
 Launch = tuple[str, Grid, int]  # a kernel, its blocks, and the threads of each
@@ -162,13 +164,19 @@ class CudaMatcher:
         self.workspace: Workspace | None = None
 
     def __call__(
-        self, left: AnyArray, right: AnyArray, weights: tuple[np.ndarray, np.ndarray] | None = None
+        self,
+        left: AnyArray,
+        right: AnyArray,
+        weights: tuple[np.ndarray, np.ndarray] | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Disparity:
-        """Match a pair. `weights` are Q15 maps, across and down."""
+        """Match a pair. `weights` are Q15 maps, across and down. `meanwhile` runs while the GPU works."""
         with self.stream as stream:
             if self.workspace is None or self.workspace.shape != left.shape[:2]:
                 self.workspace = None  # so that its memory is free for the next
                 self.workspace = Workspace(stream, self.max_disparity, self.smoothing, left.shape[:2])
             self.workspace.queue(left, right, weights)
-            pixels, valid, confidence, noise = (stream.fetch(self.workspace.buffers[x]) for x in OUTPUTS)
-        return Disparity(pixels, valid, confidence, self.max_disparity, noise)
+            pixels, confidence, noise = (stream.fetch(self.workspace.buffers[x]) for x in OUTPUTS)
+            if meanwhile:
+                meanwhile()
+        return Disparity(pixels, confidence >= TUNING.min_confidence, confidence, self.max_disparity, noise)

@@ -74,7 +74,7 @@ class StereoMatcher:
         of half the image's size (rounded up), from 0 to 1: how strongly each cell of 2×2 pixels is tied to
         the one to its left, and to the one above it.
 
-        `meanwhile` is called once, in this thread, while the matcher's other threads begin.
+        `meanwhile` is called once, in this thread, while the GPU or the matcher's other threads begin.
         """
         left, right = _checked("left", adopted(left)), _checked("right", adopted(right))
         shape = left.shape[:2]
@@ -87,9 +87,7 @@ class StereoMatcher:
         across, down = self._tables if weights is None else (_q15(w, shape) for w in weights)
         if self._on_gpu:
             self.warm_up()
-            if meanwhile:
-                meanwhile()
-            return self._on_gpu(left, right, None if weights is None else (across, down))
+            return self._on_gpu(left, right, None if weights is None else (across, down), meanwhile)
         left, right = to_host(left), to_host(right)
         maps = np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, np.uint8)
         noise = np.empty(shape, np.uint8)

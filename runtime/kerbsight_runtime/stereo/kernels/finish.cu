@@ -83,7 +83,6 @@ KERNEL(finish, Match) {
     const int change = 3 * (short_step(down, 0) + short_step(0, across)) + short_step(down, across);
     const int pixel = row * job.width + column;
     job.pixels[pixel] = float(16 * own + (abs(change) < 160 ? change : 0)) * (1.0f / 256);
-    job.valid[pixel] = confidence >= T_MIN_CONFIDENCE;
     job.confidence[pixel] = confidence;
     job.noise[pixel] = noise;
   }

@@ -30,7 +30,7 @@ struct Match {
   const short* by_step;         // both tables of the search's weights; null if a network or the caller gives them
   int* given;                   // not 0 if the caller gave the weights
   float* pixels;
-  Byte *valid, *confidence, *noise;
+  Byte *confidence, *noise;
   int width, height, cols, rows, search_rows;
 
   INLINE int cells() const { return rows * cols; }
