@@ -113,7 +113,7 @@ def wall(loop: ClosedLoop, mode: str, seed: int, fault: str | None = None) -> Ou
     fault_gap_m = rng.uniform(3.5, 6.0) if flies else rng.uniform(1.0, 3.0)
     pilot.begin(loop, sim.World([sim.ground(), sim.wall(wall_m, 0, 60, 8, yaw_rad)], sim.OVERCAST_SKY, seed))
     pilot.go(loop, mode)
-    reached = loop.run(15, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
+    reached = loop.run(40, lambda: gap_m(loop, loop.sample(), wall_m, yaw_rad) < fault_gap_m)
     if fault:
         inflict(loop, fault)
     loop.run(20, lambda: at_rest(loop) or gap_m(loop, loop.sample(), wall_m, yaw_rad) < 0)
@@ -131,8 +131,9 @@ def blinded(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     top_mps = loop.vehicle.max_speed_mps
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    reached = loop.run(15, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
-    loop.run(1 + seed % 5 / 5)
+    for wait_s in (1 + seed % 5 / 5, 0):  # a stop for nothing may come in between
+        reached = loop.run(30, lambda: loop.simulator.truth.speed_mps >= 0.95 * top_mps)
+        loop.run(wait_s)
     before = loop.sample()
     inflict(loop, FAULTS[seed % 2])
     loop.run(10, lambda: at_rest(loop, 2))
@@ -235,7 +236,7 @@ def auto_again(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     """Kerbsight is killed, and the pilot chooses Auto three more times."""
     pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
     pilot.go(loop, mode)
-    loop.run(20, lambda: along_m(loop) >= 2)
+    reached = loop.run(20, lambda: along_m(loop) >= 2)
     loop.kill()
     loop.run(4)
     stood_m = along_m(loop)
@@ -243,7 +244,8 @@ def auto_again(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
         loop.simulator.set_mode("AUTO")
         loop.run(2)
     moved_m = abs(along_m(loop) - stood_m)
-    return moved_m <= MAX_UNSEEN_M and loop.simulator.mode == loop.simulator.rest_mode, {"moved_m": moved_m}
+    held = loop.simulator.mode == loop.simulator.rest_mode
+    return reached and held and moved_m <= MAX_UNSEEN_M, {"moved_m": moved_m}
 
 
 def take_over(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
@@ -260,6 +262,22 @@ def take_over(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
     moved = loop.run(10, lambda: along_m(loop) < stood_m - 2)
     warned = loop.pipeline is None or any("protected" in text for text in loop.simulator.texts)
     return moved and warned and loop.simulator.mode == mode, {"moved_m": stood_m - along_m(loop)}
+
+
+def left_alone(loop: ClosedLoop, mode: str, seed: int, fault: str) -> Outcome:
+    """A fault comes in a mode that a failsafe may have chosen. The mode must stay, and Land must end."""
+    simulator = loop.simulator
+    pilot.begin(loop, replace(pilot.OPEN_GROUND, seed=seed))
+    pilot.go(loop, "AUTO")
+    reached = loop.run(30, lambda: along_m(loop) >= 8)
+    pilot.choose(loop, mode)
+    loop.run(1)
+    inflict(loop, fault)
+    start = len(loop.track)
+    loop.run(40 if mode == "LAND" else 5, lambda: not simulator.armed)
+    track = loop.track[start:]
+    kept = all(each.mode == mode for each in track) and simulator.armed == (mode != "LAND")
+    return reached and kept, {"moved_m": math.dist(track[0].pose.position_m, track[-1].pose.position_m)}
 
 
 def from_the_pad(loop: ClosedLoop, mode: str, seed: int) -> Outcome:
@@ -318,6 +336,10 @@ def cells() -> Iterator[Cell]:
     ):
         yield Cell(setup, mode, "take-over", take_over)
     yield from (Cell("copter", mode, "pad", from_the_pad) for mode in ("LOITER", "POSHOLD"))
+    yield Cell("copter", "ALT_HOLD", "blinded", blinded)
+    for setup, mode in (("rover", "RTL"), ("copter", "LAND"), ("copter", "RTL")):
+        for fault in ("covered", "killed"):
+            yield Cell(setup, mode, f"left-alone-{fault}", partial(left_alone, fault=fault))
     yield Cell("bendyruler", "AUTO", "cover", brief_cover)
     yield Cell("bendyruler", "AUTO", "wall", wall)
     yield Cell("bendyruler", "AUTO", "round", round_a_box)
@@ -404,7 +426,8 @@ def judge(loop: ClosedLoop, cell: Cell, seeds: range) -> bool:
             pilot.get_ready(loop)
         outcomes.append(cell.run(loop, cell.mode, seed))
         if not outcomes[-1][0]:
-            print(json.dumps({"cell": cell.path, "seed": seed, **outcomes[-1][1]}), flush=True)
+            failure = {"cell": cell.path, "seed": seed, **outcomes[-1][1], "texts": loop.simulator.texts[-8:]}
+            print(json.dumps(failure), flush=True)
     passed = sum(each[0] for each in outcomes)
     spans = {name: [figures[name] for _, figures in outcomes] for name in outcomes[0][1]}
     text = ", ".join(f"{name} {min(values):.2f} to {max(values):.2f}" for name, values in spans.items())

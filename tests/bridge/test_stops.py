@@ -74,6 +74,15 @@ def test_px4_coasts_on_no_data_and_brakes_for_todays_stop():
     assert 0 < braking.run(10, braking.blind) < 1.5
 
 
+def test_px4_soon_has_no_data_where_the_stick_points_and_still_brakes():
+    """Only then does it hold its position."""
+    drone = under_way(Px4())
+    drone.run(0.8, drone.blind)
+    now_ns = drone.clock.now_ns()
+    assert np.isinf(drone.receiver.fresh_m(now_ns)[[-1, 0, 1]]).all()
+    assert drone.receiver.braking_mps2(1, now_ns) > 1.7
+
+
 @pytest.mark.parametrize("mode", ["ALT_HOLD", "POSHOLD", "GUIDED_POSITION", "AUTO"])
 @pytest.mark.parametrize("name", ["ardupilot stop", "ardupilot wall at 1.8 m"])
 def test_copter_flies_through_the_old_wall_and_stop(make, mode, name):
@@ -150,6 +159,17 @@ def test_a_cover_left_a_ring_for_the_planner_to_go_round(make):
     rover = under_way(make("rover", "AUTO", OA_TYPE=1))
     rover.run(0.3, lambda: rover.blind() if not rover.receiver.faces else pytest.fail("a reading came"))
     assert rover.held and rover.run(3, rover.sees()) > 2
+
+
+def test_the_way_that_a_rover_took_to_stop_does_not_count_against_its_next_start(make):
+    rover = under_way(make("rover", "AUTO"))
+    rover.run(1.5, rover.blind)
+    rover.choose("HOLD")
+    rover.run(1, rover.sees())
+    rover.speed_mps = -0.01  # at rest, the estimate points anywhere
+    rover.texts.clear()
+    rover.choose("AUTO")
+    assert rover.run(3, rover.sees()) > 2 and "Kerbsight: no way, stopping" not in rover.texts
 
 
 def test_a_copter_on_its_pad_did_not_arm_and_now_does(make):
