@@ -151,3 +151,12 @@ def test_no_real_raw_pair_passes_for_a_rectified_one(data):
 def test_a_drones_folder_flies_on_its_own_attitude_file(data):
     scenes = list(islice(ks.Pipeline.from_file(data / "field/euroc-flight/keyframes.yaml"), 3))
     assert not any(scene.faults for scene in scenes) and all(scene.sectors.clear_m.any() for scene in scenes)
+
+
+def test_the_body_is_masked_in_a_frame_that_cannot_be_scanned(data):
+    body = {"polygons_px": [[[400, 250], [800, 250], [800, 375], [400, 375]]]}
+    camera = {"source": str(data / "sequences/kitti-odometry-00"), "mask": body}
+    with ks.Pipeline(ks.Config(vehicle={"kind": "drone"}, cameras=[camera])) as pipeline:
+        scene = next(iter(pipeline))
+    valid = scene.views[0].disparity.valid
+    assert scene.faults == ("no_attitude",) and valid[150:250].any() and not valid[251:, 401:800].any()

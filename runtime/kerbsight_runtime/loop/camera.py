@@ -105,11 +105,8 @@ class Camera:
         if disparity is None:
             return CameraResult(self, blind(STEREO_FAILED), frame, healthy=True)
         disparity = self.front_end.trusted(disparity)
-        with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, right, given.state, meanwhile)
-        return CameraResult(
-            self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=True
-        )
+        scan, disparity = self._scan(disparity, left, right, given, meanwhile)
+        return CameraResult(self, scan, frame, disparity, healthy=True)
 
     @contextmanager
     def _stereo_errors(self) -> Iterator[None]:
@@ -131,11 +128,21 @@ class Camera:
             return CameraResult(self, scan, frame, healthy=frame.pictured)
         # A frozen or dark image would mislead visual odometry.
         left = frame.left if frame.pictured else blank_view(disparity.valid.shape)
+        scan, disparity = self._scan(disparity, left, None, given, meanwhile)
+        return CameraResult(self, scan, frame, disparity, healthy=frame.pictured)
+
+    def _scan(
+        self,
+        disparity: Disparity,
+        left: np.ndarray,
+        right: np.ndarray | None,
+        given: CameraInput,
+        meanwhile: Meanwhile | None,
+    ) -> tuple[ObstacleScan, Disparity]:
+        """The scan, and the disparity without the vehicle's own body."""
         with self.metrics.timing("survey"):
-            scan = self.obstacle_detector(disparity, left, None, given.state, meanwhile)
-        return CameraResult(
-            self, scan, frame, scan.ray_scan.disparity if scan.ray_scan else disparity, healthy=frame.pictured
-        )
+            scan = self.obstacle_detector(disparity, left, right, given.state, meanwhile)
+        return scan, scan.ray_scan.disparity if scan.ray_scan else self.obstacle_detector.masked(disparity)
 
     def warn_once(self, text: str, about: str | None = None) -> None:
         """Log the text, unless it or another `about` the same thing has been logged."""

@@ -108,8 +108,7 @@ class ObstacleDetector:
             raise InputError(
                 f"the frame is {width}x{height}, but the rig is for {self.rig.size[0]}x{self.rig.size[1]}"
             )
-        if self._outside_body is not None:
-            disparity = replace(disparity, valid=disparity.valid & self._outside_body)
+        disparity = self.masked(disparity)
         scan = partial(self._scan, disparity, left, right, meanwhile)
         if self.vehicle.kind == "ground":
             return self._on_ground(disparity, scan)
@@ -118,6 +117,12 @@ class ObstacleDetector:
             return self.blind(NO_ATTITUDE)
         pose = levelled(self.mount or Mount(), roll_rad, pitch_rad)
         return ObstacleScan((), pose, scan(pose))
+
+    def masked(self, disparity: Disparity) -> Disparity:
+        """The disparity without the vehicle's own body."""
+        if self._outside_body is None:
+            return disparity
+        return replace(disparity, valid=disparity.valid & self._outside_body)
 
     def blind(self, *faults: Fault) -> ObstacleScan:
         """The scan of a camera that has no usable frame."""

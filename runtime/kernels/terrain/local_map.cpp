@@ -163,8 +163,10 @@ Reading LocalMap::read_strip(const Query& query, int direction) const {
   }
   if (trusted_.empty() && direction > 0) return strip;
   const int lanes = std::min(int(vehicle_.width / (2 * kShortestPace)) + 1, kMaxLanes);
+  // Behind, lanes on the very edge of the driven ground would leave it with the least drift of the pose.
+  const float outermost = direction > 0 ? half : std::max(half - memory_.cell, half / 2);
   for (int lane = 0; lane <= lanes; ++lane) {
-    const Vector from{direction * bumper, half * (2.f * lane / lanes - 1), 0};
+    const Vector from{direction * bumper, outermost * (2.f * lane / lanes - 1), 0};
     Reading one = strip;
     walk(query, from, {float(direction), 0, 0}, limit, faces({float(direction), 0, 0}) ? kLateEntry * std::max(blind_zone_, vehicle_.width) : 0, one);
     strip.clear = lane ? std::min(strip.clear, one.clear) : one.clear;

@@ -102,3 +102,11 @@ def test_the_ground_shows_how_the_vehicle_moved(x, y, yaw, tile_m):
     after = read(paving, sim.Pose((x, y, 0), yaw_rad=yaw), seed=1).scan.ray_scan
     motion = GroundPatch(read(paving).scan.ray_scan).motion_to(after.view, after.left)
     assert (motion.forward_m, motion.left_m, motion.yaw_rad) == pytest.approx((x, y, yaw), abs=0.006)
+
+
+@pytest.mark.parametrize("tells", [True, False])
+def test_the_ground_that_it_drove_on_is_free_behind(tells):
+    drive = Drive(tells)
+    drive.go(LEVEL, 0.1, 15)
+    drive.go(LEVEL, -0.05, 4)
+    assert drive.last.way.behind_m == pytest.approx(1.3, abs=0.15)
