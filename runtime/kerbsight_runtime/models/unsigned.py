@@ -108,8 +108,8 @@ def with_unsigned_activations(model: onnx.ModelProto) -> onnx.ModelProto:
                     "Clip",
                     [
                         name,
-                        writer.constant(f"{node.name}/bottom", -(zero + 1) * scale),
-                        writer.constant(f"{node.name}/top", TOP * scale),
+                        writer.constant(f"{node.name}/bottom", scale.dtype.type(-(zero + 1) * scale)),
+                        writer.constant(f"{node.name}/top", scale.dtype.type(TOP * scale)),
                     ],
                     f"{node.name}/clip",
                 )
