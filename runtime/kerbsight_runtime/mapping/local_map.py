@@ -83,7 +83,8 @@ class LocalMap:
         faults = [self._faults(scan) for scan in scans]
         columns = [scan.ray_scan.columns if scan.ray_scan else None for scan in scans]
         trusted = [
-            each is not None and WRONG_MOUNT not in own for each, own in zip(columns, faults, strict=True)
+            bool(scan.ray_scan and not scan.ray_scan.empty and WRONG_MOUNT not in own)
+            for scan, own in zip(scans, faults, strict=True)
         ]
         allowance_m = vehicle.length_m / 2 + vehicle.margin_m + FINDING_OUT_M - motion.unmeasured_m
         self._native.update(columns, trusted, motion.time_ns / NS_PER_S, allowance_m)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kerbsight_runtime import _terrain
 from kerbsight_runtime.base.errors import InputError
+from kerbsight_runtime.camera.depth import MIN_MEASURED_SHARE
 from kerbsight_runtime.camera.projection import Projection
 from kerbsight_runtime.mapping import coverage
 from kerbsight_runtime.mapping.boxes import locate_boxes
@@ -35,6 +36,7 @@ class RayScan(GroundView):
 
     columns: _terrain.Scan
     mount_error_m: float = 0.0  # how much lower the ground lies than the mount can explain
+    empty: bool = False  # hardly a pixel was measured, so it may show what is too near, but frees nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +141,11 @@ class ObstacleDetector:
         if pose is None:
             if self._last_pose is None:
                 return self.blind(NO_GROUND)
-            return ObstacleScan((NO_GROUND,), self._last_pose, scan_at(self._last_pose))
+            measured = np.count_nonzero(disparity.valid & np.isfinite(disparity.pixels))
+            scan = replace(
+                scan_at(self._last_pose), empty=measured < MIN_MEASURED_SHARE * disparity.valid.size
+            )
+            return ObstacleScan((NO_GROUND,), self._last_pose, scan)
         scan = scan_at(pose)
         if self._height_known and self.mount:
             error_m = mount_error_m(self.rig, pose, self.mount, scan.nearest_m, self.vehicle)

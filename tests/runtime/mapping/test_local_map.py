@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -110,3 +111,13 @@ def test_the_ground_that_it_drove_on_is_free_behind(tells):
     drive.go(LEVEL, 0.1, 15)
     drive.go(LEVEL, -0.05, 4)
     assert drive.last.way.behind_m == pytest.approx(1.3, abs=0.15)
+
+
+def test_a_frame_that_measured_nothing_frees_nothing():
+    drive = Drive(tells=True)
+    drive.go(LEVEL, 0.1, 5)
+    seen = drive.seen.scan.ray_scan
+    nothing = replace(seen.disparity, pixels=seen.disparity.pixels * np.float32("nan"))
+    scan = rover_camera()(nothing, seen.left, seen.left)
+    reading = drive.mapper([scan], 600 * MS, None)
+    assert scan.faults == ("no_ground",) and not reading.sectors.clear_m.any() and reading.way.free_m == 0
