@@ -22,7 +22,7 @@ from bridge_rig.robot import Faults, running
 from kerbsight_bridge.links.link import Link
 from kerbsight_bridge.outputs import make_output
 from kerbsight_runtime.base.ros import ros
-from kerbsight_runtime.loop import run
+from kerbsight_runtime.loop import loop
 
 TARGET_MS = 2.0
 WARM_UP = 15
@@ -31,15 +31,16 @@ CALLER_NS = 5_000_000
 
 def measure(station: Station, scenes: int) -> np.ndarray:
     """Rows of the time that passed, and the sending thread's CPU time, which ignores a busy machine."""
-    output, offer = make_output(station.address), run.offer_to_all
+    output, offer = make_output(station.address), loop.offer_to_all
     send, began = output.send, [0]
     started: list[int] = []
     delays_ms: list[tuple[float, float]] = []
 
-    def timed_offer(*arguments: object) -> None:
-        now_ns = time.monotonic_ns()
-        started[:] = [now_ns] if getattr(output, "due_ns", 0) <= now_ns else []
-        offer(*arguments)
+    def timed_offer(workers: list, scene: object) -> None:
+        if workers:
+            now_ns = time.monotonic_ns()
+            started[:] = [now_ns] if getattr(output, "due_ns", 0) <= now_ns else []
+        offer(workers, scene)
 
     def timed_send(scene: object) -> None:
         began[0] = time.thread_time_ns()
@@ -57,7 +58,7 @@ def measure(station: Station, scenes: int) -> np.ndarray:
     owner, name = (Link, "write") if station.wire else (ros("rclpy.publisher").Publisher, "publish")
     with (
         patch.object(output, "send", timed_send),
-        patch.object(run, "offer_to_all", timed_offer),
+        patch.object(loop, "offer_to_all", timed_offer),
         patch.object(owner, name, timed(getattr(owner, name))),
         running([output], Faults()) as pipeline,
     ):
