@@ -141,7 +141,7 @@ class ObstacleDetector:
         if pose is None:
             if self._last_pose is None:
                 return self.blind(NO_GROUND)
-            measured = np.count_nonzero(disparity.valid & np.isfinite(disparity.pixels))
+            measured = int(np.count_nonzero(disparity.valid & np.isfinite(disparity.pixels)))
             scan = replace(
                 scan_at(self._last_pose), empty=measured < MIN_MEASURED_SHARE * disparity.valid.size
             )
