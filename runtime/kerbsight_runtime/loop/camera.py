@@ -33,7 +33,7 @@ class CameraResult:
     camera: Camera
     scan: ObstacleScan
     frame: Frame | None = None  # rectified; None if the camera stalled
-    disparity: Disparity | None = None  # None unless there are two healthy views, or sound depth
+    disparity: Disparity | None = None  # without the body; None unless the pair or the depth is sound
     healthy: bool = False  # the left view is fit for a model
 
 

@@ -21,8 +21,7 @@ MOUNT_TILT_RAD = math.radians(2)  # a mount is right to within this, with the bo
 def find_pose(rig: StereoRig, pixels: np.ndarray, valid: np.ndarray, prior: Mount | None) -> Mount | None:
     """The camera's pose over the ground, or None if there is no credible ground."""
     base = prior or LOOSE_PRIOR
-    level = math.cos(base.pitch_down_rad)
-    down = [level * math.sin(base.roll_rad), level * math.cos(base.roll_rad), math.sin(base.pitch_down_rad)]
+    down = (-base.optical_to_body[2]).tolist()
     lens = [rig.focal_px, *rig.centre_px, rig.baseline_m, rig.doffs_px]
     tilt_rad = MAX_TILT_RAD if prior else LOOSE_TILT_RAD
     normal = _terrain.plane(pixels, valid, lens, down, tilt_rad, base.position_m[2])

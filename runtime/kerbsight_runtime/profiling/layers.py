@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kerbsight_runtime.base.board import usable_cores
+
 if TYPE_CHECKING:
     import onnx
 
     from kerbsight_runtime.models.runners import Tensors
     from kerbsight_runtime.models.runners.tensorrt.runner import TensorRtRunner
-from kerbsight_runtime.base.board import usable_cores
 
 WARM_UP, RUNS = 2, 11
 SUFFIX = "_kernel_time"

@@ -12,7 +12,6 @@ from importlib import metadata
 
 from kerbsight.profiling.records import Machine, Sensors
 from kerbsight_runtime.base import board
-from kerbsight_runtime.base.board import usable_cores
 from kerbsight_runtime.cuda.gpu import the_gpu
 from kerbsight_runtime.profiling.monitor import Monitor
 from kerbsight_runtime.profiling.sensors import throttling
@@ -38,7 +37,7 @@ def describe_machine(on_gpu: bool) -> Machine:
     return Machine(
         board=board.board_name(),
         cpu=cpu[1] if cpu else platform.machine(),
-        cores=usable_cores(),
+        cores=board.usable_cores(),
         gpu=gpu.name if gpu else None,
         power_mode=board.power_mode(),
         versions=versions,

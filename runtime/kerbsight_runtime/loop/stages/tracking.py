@@ -51,11 +51,10 @@ class TrackingStage(Stage):
 
 def _keyframe(detected: Stamped[Objects], motion: EgoMotion) -> Keyframe:
     measured = detected.origin
-    ray_scan = measured.scan.ray_scan  # its disparity leaves out the vehicle's own body
     return Keyframe(
         motion.heading_at(detected.captured_ns),
         Projection(measured.camera.rig, measured.scan.pose),
-        ray_scan.disparity if ray_scan else measured.disparity,
+        measured.disparity,
         detected.frame.left,
         detected.value.xyxy[:MAX_BOXES],
     )
